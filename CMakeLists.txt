@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.20)
+project(libsdp VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "The Sockets Direct Protocol in user space")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+option(SDP_WERROR "Treat compiler warnings as errors" OFF)
+option(SDP_TESTS "Build the tests" ON)
+set(SDP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+
+add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections
+                    $<$<BOOL:${SDP_WERROR}>:-Werror>)
+if(SDP_SANITIZE)
+    add_compile_options(-fsanitize=${SDP_SANITIZE} -fno-sanitize-recover=all -UNDEBUG)
+    add_link_options(-fsanitize=${SDP_SANITIZE})
+endif()
+add_compile_definitions(SDP_VERSION="${PROJECT_VERSION}")
+include_directories(${PROJECT_SOURCE_DIR})
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+# Objects go under obj/, because the folder sdp/ and the program sdp share a name.
+foreach(folder os config fabric transfer sdp preload tools)
+    add_subdirectory(${folder} obj/${folder})
+endforeach()
+if(SDP_TESTS)
+    add_subdirectory(test obj/test)
+endif()

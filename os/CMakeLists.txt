@@ -1,0 +1,1 @@
+add_library(sdp_os STATIC lock.cpp own_fd.cpp)

@@ -1,0 +1,29 @@
+// The monotonic clock, and conversions to the kernel's time type.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <ctime>
+
+namespace sdp {
+
+using Duration = std::chrono::nanoseconds;
+using Instant = std::chrono::steady_clock::time_point;
+inline constexpr Instant never = Instant::max();
+
+namespace os {
+
+inline Instant now() noexcept { return std::chrono::steady_clock::now(); }
+
+inline timespec to_timespec(Duration duration) noexcept {
+    const long count = std::max<long>(duration.count(), 0);
+    return {.tv_sec = count / 1'000'000'000, .tv_nsec = count % 1'000'000'000};
+}
+
+// Saturates at about a century, so that adding it to the clock cannot overflow.
+inline Duration to_duration(const timespec& time) noexcept {
+    return std::chrono::seconds{std::min<long>(time.tv_sec, 3'000'000'000)} + Duration{time.tv_nsec};
+}
+
+}  // namespace os
+}  // namespace sdp

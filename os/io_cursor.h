@@ -1,0 +1,89 @@
+// A position in the caller's scattered buffers.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+namespace sdp {
+
+using Bytes = std::span<std::byte>;
+using ConstBytes = std::span<const std::byte>;
+
+// The array of iovecs must outlive the cursor. Copying a cursor copies only the position.
+class IoCursor {
+public:
+    IoCursor() = default;
+    IoCursor(const iovec* parts, std::size_t total) noexcept : part_{parts}, remaining_{total} {
+        skip_empty();
+    }
+
+    [[nodiscard]] std::size_t remaining() const noexcept { return remaining_; }
+    [[nodiscard]] bool empty() const noexcept { return remaining_ == 0; }
+
+    // The contiguous bytes at the position.
+    [[nodiscard]] Bytes front() const noexcept {
+        if (empty()) return {};
+        return {static_cast<std::byte*>(part_->iov_base) + offset_,
+                std::min(part_->iov_len - offset_, remaining_)};
+    }
+
+    void advance(std::size_t count) noexcept {
+        walk(count, [](std::byte*, std::size_t) {});
+    }
+    // Copies `count` bytes out of the buffers, and moves past them.
+    void gather(std::byte* to, std::size_t count) noexcept {
+        walk(count, [&to](std::byte* at, std::size_t size) {
+            std::memcpy(to, at, size);
+            to += size;
+        });
+    }
+    // Copies `count` bytes into the buffers, and moves past them.
+    void scatter(const std::byte* from, std::size_t count) noexcept {
+        walk(count, [&from](std::byte* at, std::size_t size) {
+            std::memcpy(at, from, size);
+            from += size;
+        });
+    }
+
+    // Describes up to `most` bytes from the position; returns how many iovecs that took.
+    [[nodiscard]] std::size_t describe(std::span<iovec> into, std::size_t most) const noexcept {
+        IoCursor rest = *this;
+        std::size_t used = 0;
+        while (used < into.size() && most > 0 && !rest.empty()) {
+            const std::size_t size = std::min(rest.front().size(), most);
+            into[used++] = {.iov_base = rest.front().data(), .iov_len = size};
+            rest.advance(size);
+            most -= size;
+        }
+        return used;
+    }
+
+private:
+    template <class Visit>
+    void walk(std::size_t count, Visit visit) noexcept {
+        while (count > 0) {
+            const std::size_t size = std::min(part_->iov_len - offset_, count);
+            visit(static_cast<std::byte*>(part_->iov_base) + offset_, size);
+            offset_ += size;
+            remaining_ -= size;
+            count -= size;
+            skip_empty();
+        }
+    }
+    void skip_empty() noexcept {
+        while (remaining_ > 0 && offset_ == part_->iov_len) {
+            ++part_;
+            offset_ = 0;
+        }
+    }
+
+    const iovec* part_ = nullptr;
+    std::size_t offset_ = 0;
+    std::size_t remaining_ = 0;
+};
+
+}  // namespace sdp

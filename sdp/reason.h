@@ -1,0 +1,69 @@
+// Why a connection is on TCP, or goes without zero copy. Codes and numbers are stable: only append.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+// X(code, what it means and what to do about it)
+#define SDP_REASONS(X)                                                                             \
+    X(none, "")                                                                                    \
+    X(not_busy, "Too few reads and writes so far. Lower offload_after to offload sooner.")         \
+    X(meeting, "Looking for the other end, or switching over. It ends within a few more calls.")   \
+    X(no_peer,                                                                                     \
+      "The other end did not answer. Run it under libsdp too, in the same network namespace.")     \
+    X(rule, "A 'use tcp' rule matches. 'sdp config explain' shows which.")                         \
+    X(config_error, "The configuration has an error. 'sdp config check' shows it.")                \
+    X(peer_identity,                                                                               \
+      "The process that answered does not own the other socket. Check that it runs as the user "   \
+      "who created or accepted that socket.")                                                      \
+    X(version, "The two ends share no protocol version. Run the same release on both.")            \
+    X(no_resources, "Out of descriptors, memory or threads. Raise the process's limits.")          \
+    X(forked, "Several processes use the socket. Keep each connection in one process.")            \
+    X(exec, "Another program inherits the socket. Make it close-on-exec if that is not meant.")    \
+    X(passed, "The socket was sent to another process. Accept it in the process that uses it.")    \
+    X(stdio, "The socket is used through stdio or as descriptor 0, 1 or 2. Use read and write.")   \
+    X(unsupported_call,                                                                            \
+      "The program uses a call or option that only the kernel can serve, such as splice, urgent "  \
+      "data or io_uring. Turn that feature off in the program.")                                   \
+    X(confined, "The process changed its namespaces or added a seccomp filter. Confine it first.") \
+    X(peer_left, "The other end closed, died or went back to TCP. See the reason at that end.")    \
+    X(protocol_error, "The other end broke the protocol, so the connection was reset. Report it.") \
+    X(remote_peer, "The other end is on another host, and fabric is shm. Set fabric to auto.")     \
+    X(no_rdma, "No RDMA device, route or library leads to the other host. Run 'sdp doctor'.")      \
+    X(no_key, "RDMA needs a key on both hosts. Run 'sdp keygen', and copy the key across.")        \
+    X(wrong_key, "The two hosts hold different keys. Copy one host's key to the other.")           \
+    X(locked_memory, "Too little locked memory for RDMA. Raise 'ulimit -l'.")                      \
+    X(ptrace_denied,                                                                               \
+      "The kernel forbids copies between the two processes, so all goes by BCopy. Under Yama, "    \
+      "set allow_ptrace to yes on both ends; in a container, allow process_vm_readv.")             \
+    X(other_user,                                                                                  \
+      "The ends run as different users or in different PID namespaces, so all goes by BCopy. "     \
+      "Run them alike for zero copy.")
+
+namespace sdp {
+
+enum class Reason : std::uint8_t {
+#define SDP_REASON(code, advice) code,
+    SDP_REASONS(SDP_REASON)
+#undef SDP_REASON
+};
+
+struct ReasonText {
+    std::string_view code, advice;
+};
+
+inline constexpr std::array reason_texts{
+#define SDP_REASON(code, advice) ReasonText{#code, advice},
+    SDP_REASONS(SDP_REASON)
+#undef SDP_REASON
+};
+
+// The number may come from another process, or from a later release.
+constexpr ReasonText describe(Reason reason) {
+    const auto index = static_cast<std::size_t>(reason);
+    return index < reason_texts.size() ? reason_texts[index] : ReasonText{"unknown", ""};
+}
+
+}  // namespace sdp
