@@ -1,0 +1,33 @@
+"""A network namespace whose loopback device carries only one test's traffic."""
+import os
+import subprocess
+from pathlib import Path
+
+
+class NetworkNamespace:
+    """Lives as long as `processes`. An ordinary user needs unprivileged user namespaces."""
+
+    def __init__(self, processes):
+        self._as_user = os.geteuid() != 0
+        user = ["--map-current-user", "--keep-caps"] if self._as_user else []
+        script = "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && echo ready && exec cat"
+        self._holder = processes.start(["unshare", "--net", *user, "sh", "-c", script],
+                                       stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if self._holder.stdout.readline() != b"ready\n":
+            raise PermissionError("cannot make a network namespace: run as root, or allow "
+                                  "unprivileged user namespaces")
+
+    def command(self, words, env=None):
+        """The command that runs `words` inside. Only `words` gets the preload of `env`."""
+        user = ["--user", "--preserve-credentials"] if self._as_user else []
+        variables = [f"{name}={value}" for name, value in (env or {}).items()
+                     if name == "LD_PRELOAD" or name.startswith(("LIBSDP_", "SDP_"))]
+        return ["nsenter", f"--target={self._holder.pid}", "--net", *user,
+                "env", *variables, *words]
+
+    def loopback_bytes(self):
+        for line in Path(f"/proc/{self._holder.pid}/net/dev").read_text().splitlines():
+            device, _, counters = line.partition(":")
+            if device.strip() == "lo":
+                return int(counters.split()[0])
+        raise LookupError("the namespace has no loopback device")
