@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "os/io_cursor.h"
 
@@ -23,9 +24,9 @@ struct Region {
 };
 
 struct Limits {
-    std::size_t max_message = 0;   // of one Send
-    std::size_t max_region = 0;    // of one exposed buffer, Read or Write
-    std::uint16_t receives = 0;    // private buffers at each end; 0 where room is counted in bytes
+    std::size_t max_message = 0;  // of one Send
+    std::size_t max_region = 0;   // of one exposed buffer, Read or Write
+    std::uint16_t receives = 0;   // private buffers at each end; 0 where room is counted in bytes
 };
 
 struct Completion {
@@ -67,7 +68,8 @@ public:
 
     [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
     [[nodiscard]] const Counters& counters() const noexcept { return counters_; }
-    // The channel failed, or the peer broke the fabric's rules. Messages that came first still count.
+    // The channel failed, or the peer broke the fabric's rules. Messages that came first still
+    // count.
     [[nodiscard]] bool broken() const noexcept { return broken_; }
     // Null unless messages lie in memory that both ends see.
     [[nodiscard]] Store* store() const noexcept { return store_; }
@@ -92,7 +94,8 @@ public:
 
     // One Read and one Write may be in flight. `remote` is the peer's whole region, and
     // `offset + local.size()` lies within it. `may_lend` lets the peer share the copying.
-    virtual void start_read(const Region& remote, std::size_t offset, Bytes local, bool may_lend) = 0;
+    virtual void start_read(const Region& remote, std::size_t offset, Bytes local,
+                            bool may_lend) = 0;
     virtual void start_write(const Region& remote, ConstBytes local, bool may_lend) = 0;
     // Once this is no longer pending, the local buffer is unregistered and the caller's again.
     virtual Completion poll_read() = 0;
@@ -133,6 +136,8 @@ class Store {
 public:
     // Appends to the last message, if that is still open. Returns how many bytes it took.
     virtual std::size_t top_up(IoCursor& from, std::size_t most) = 0;
+    // Closes that message.
+    virtual void seal() = 0;
     // How much the peer has consumed. It costs a cache miss.
     virtual std::uint64_t peer_consumed() = 0;
     // Writers have news, and are woken if armed, once the peer has consumed up to `offset`.

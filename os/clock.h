@@ -22,7 +22,8 @@ inline timespec to_timespec(Duration duration) noexcept {
 
 // Saturates at about a century, so that adding it to the clock cannot overflow.
 inline Duration to_duration(const timespec& time) noexcept {
-    return std::chrono::seconds{std::min<long>(time.tv_sec, 3'000'000'000)} + Duration{time.tv_nsec};
+    return std::chrono::seconds{std::min<long>(time.tv_sec, 3'000'000'000)} +
+           Duration{time.tv_nsec};
 }
 
 }  // namespace os

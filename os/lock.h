@@ -12,14 +12,16 @@ namespace sdp::os {
 class Lock {
 public:
     void lock() noexcept {
-        if (!try_lock()) [[unlikely]] wait();
+        if (!try_lock()) [[unlikely]]
+            wait();
     }
     bool try_lock() noexcept {
         std::uint32_t expected = unlocked;
         return state_.compare_exchange_strong(expected, locked, std::memory_order_acquire);
     }
     void unlock() noexcept {
-        if (state_.exchange(unlocked, std::memory_order_release) == contended) [[unlikely]] wake();
+        if (state_.exchange(unlocked, std::memory_order_release) == contended) [[unlikely]]
+            wake();
     }
     // For a forked child, in which the thread that held the lock does not exist.
     void reset() noexcept { state_.store(unlocked, std::memory_order_relaxed); }

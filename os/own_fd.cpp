@@ -117,7 +117,8 @@ void OwnFd::vacate(int fd) noexcept {
     if (own == nullptr) return;
     own->delist();
     int moved = own->guarded_ ? -1 : duplicate_high(fd);
-    if (moved < 0 && !own->guarded_) moved = static_cast<int>(sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3));
+    if (moved < 0 && !own->guarded_)
+        moved = static_cast<int>(sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3));
     own->guarded_ = false;
     own->enlist(std::max(moved, -1));
     sys(SYS_close, fd);

@@ -1,4 +1,5 @@
-// System calls that bypass libc: never interposed, never a cancellation point, and errno is left alone.
+// System calls that bypass libc: never interposed, never a cancellation point, and errno is left
+// alone.
 #pragma once
 
 #include <sys/syscall.h>
@@ -29,7 +30,10 @@ inline long raw_syscall(long number, long a, long b, long c, long d, long e, lon
     register long x3 asm("x3") = d;
     register long x4 asm("x4") = e;
     register long x5 asm("x5") = f;
-    asm volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+    asm volatile("svc 0"
+                 : "+r"(x0)
+                 : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5)
+                 : "memory");
     return x0;
 #else
 #error "libsdp supports x86-64 and AArch64"

@@ -1,0 +1,68 @@
+// Remote reads and writes between two processes, and sharing the work of one between both.
+#pragma once
+
+#include <optional>
+
+#include "fabric/channel.h"
+#include "fabric/shm/peer.h"
+#include "fabric/shm/segment.h"
+#include "fabric/shm/waker.h"
+
+namespace sdp::fabric::shm {
+
+// A read counts only once it is committed to the slot, so its source can revoke at any time.
+// A write cannot be undone, so the writer claims the slot first, and the sink waits a claim out.
+class DirectCopy {
+public:
+    DirectCopy(LaneState& outbound, LaneState& inbound, const Peer& peer, Waker& waker);
+
+    [[nodiscard]] bool possible() const { return peer_.may_copy() && !denied(); }
+    // The kernel refused one end a copy.
+    [[nodiscard]] bool denied() const {
+        return denied_ || waker_.own().copies_denied.load(std::memory_order_relaxed) != 0;
+    }
+
+    std::optional<Region> expose(Bytes buffer, Access access);
+    std::optional<std::size_t> revoke(Access access);
+    bool assist(Access access);
+
+    void start_read(const Region& remote, std::size_t offset, Bytes local, bool may_share);
+    Completion poll_read();
+    Completion write(const Region& remote, ConstBytes local, bool may_share);
+
+    // Needs no lock.
+    [[nodiscard]] bool has_news(Side side) const;
+
+private:
+    struct Exposed {
+        CopySlot& slot;
+        Bytes buffer{};
+        std::atomic<bool> live{false};
+    };
+    struct Read {
+        std::uint64_t claimed = 0;  // the slot's word while we read
+        std::uint64_t share_address = 0;
+        Bytes local;
+        std::size_t own_part = 0;
+        bool failed = false;
+    };
+
+    Exposed& exposed(Access access) { return access == Access::remote_read ? source_ : sink_; }
+    bool succeeded(long result);
+    void offer_share(CopySlot& slot, std::size_t offset, ConstBytes local, Side helper);
+    bool finish_shared_write(std::uint64_t address, ConstBytes rest, Duration patience);
+
+    CopySlot& peer_source_;
+    CopySlot& peer_sink_;
+    const Peer& peer_;
+    Waker& waker_;
+    Exposed source_;
+    Exposed sink_;
+    std::uint32_t last_key_ = 0;
+    bool denied_ = false;
+    std::atomic<bool> awaiting_share_{false};
+    Read read_;
+    Completion read_result_;
+};
+
+}  // namespace sdp::fabric::shm

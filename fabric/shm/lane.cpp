@@ -1,0 +1,229 @@
+// Records, blocks and the jumps between them.
+#include "fabric/shm/lane.h"
+
+#include <unistd.h>
+
+#include <bit>
+
+namespace sdp::fabric::shm {
+namespace {
+
+constexpr std::uint32_t line = RecordWord::line;
+// Copies run faster to an aligned place; below this, the spare cache line would cost more.
+constexpr std::size_t aligned_from = 256;
+constexpr std::size_t largest_in_small_block = 1100;
+// A message is split at a block's end only if this much of it fits.
+constexpr std::size_t smallest_piece = 4096;
+// With this many blocks unread, small messages coalesce, so that one-byte writes get megabytes far.
+constexpr unsigned backlog_blocks = 4;
+constexpr std::size_t largest_top_up = 4096;
+// Control messages must get through when payload is blocked.
+constexpr unsigned blocks_kept_for_control = 2;
+constexpr std::uint64_t congestion_bytes = 512 << 10;
+constexpr std::uint64_t small_block_mask = (1U << small_blocks) - 1;
+
+}  // namespace
+
+Cursor::Cursor(std::byte* segment, unsigned lane, unsigned block)
+    : segment_{segment},
+      at_{block_start(lane, block)},
+      block_end_{at_ + block_size(block)},
+      lane_{static_cast<std::uint8_t>(lane)} {}
+
+inline Cursor::Found Cursor::load() {
+    for (unsigned hops = 0; hops < blocks_per_lane; ++hops) {
+        const RecordWord word{word_at(segment_, at_).load(std::memory_order_acquire)};
+        if (word.bits == 0) return entered_ ? Found::damage : Found::nothing;
+        if (!word.has(RecordWord::jump)) [[likely]] {
+            // A record always leaves room for the word after it.
+            if (word.header() == 0 || word.header() > RecordWord::max_header ||
+                word.size() >= block_end_ - at_ || word.payload() < taken_) [[unlikely]] {
+                return Found::damage;
+            }
+            word_ = word;
+            return std::exchange(entered_, true) ? Found::continuation : Found::message;
+        }
+        if (entered_ || word.payload() >= blocks_per_lane) break;
+        at_ = block_start(lane_, word.payload());
+        block_end_ = at_ + block_size(word.payload());
+        ++jumps_;
+    }
+    return Found::damage;
+}
+
+inline void Cursor::leave_record() {
+    at_ += word_.size();
+    taken_ = 0;
+    entered_ = false;
+}
+
+Cursor::Found Cursor::next(Message& message) {
+    for (;;) {
+        const Found found = load();
+        if (found == Found::nothing || found == Found::damage) return found;
+        const std::byte* payload = segment_ + at_ + word_.payload_offset();
+        const std::uint32_t fresh = word_.payload() - taken_;
+        if (found == Found::message) [[likely]] {
+            message = {.bytes = {payload - word_.header(), word_.header() + fresh},
+                       .payload = fresh};
+        } else {
+            message = {.bytes = {payload + taken_, fresh}, .payload = fresh, .continuation = true};
+        }
+        taken_ = word_.payload();
+        const bool open = word_.has(RecordWord::open);
+        if (!open) leave_record();
+        if (!message.bytes.empty()) return found;
+        if (open) return Found::nothing;
+    }
+}
+
+ConstBytes Cursor::payload() {
+    for (std::size_t records = 0; records < large_area_size / line; ++records) {
+        if (!entered_ || (taken_ == word_.payload() && word_.has(RecordWord::open))) {
+            const Found found = load();
+            if (found == Found::nothing || found == Found::damage) break;
+        }
+        if (taken_ < word_.payload()) {
+            return {segment_ + at_ + word_.payload_offset() + taken_, word_.payload() - taken_};
+        }
+        if (word_.has(RecordWord::open)) break;
+        leave_record();
+    }
+    return {};
+}
+
+LaneWriter::LaneWriter(std::byte* segment, unsigned lane, LaneState& state)
+    : segment_{segment},
+      state_{state},
+      at_{block_start(lane, 0)},
+      block_end_{at_ + block_size(0)},
+      lane_{static_cast<std::uint8_t>(lane)} {}
+
+Bytes LaneWriter::reserve(std::size_t header, std::size_t payload) {
+    if (open_.bits != 0) [[unlikely]]
+        seal();
+    align_next_ = payload >= aligned_from;
+    const std::size_t offset = align_next_ ? line : sizeof(std::uint64_t) + header;
+    if (offset + std::min(payload, smallest_piece) + line > space()) [[unlikely]] {
+        if (!change_block(payload <= largest_in_small_block,
+                          payload > 0 ? blocks_kept_for_control : 0)) {
+            return {};
+        }
+    }
+    payload = std::min(payload, space() - line - offset);
+    return {segment_ + at_ + offset - header, header + payload};
+}
+
+void LaneWriter::post(std::size_t header, std::size_t payload) {
+    RecordWord word{RecordWord::valid | (align_next_ ? RecordWord::aligned : 0) | header << 32U |
+                    payload};
+    std::atomic<std::uint64_t>& published = word_at(segment_, at_);
+    sent_ += payload;
+    // Only the shortest header is that of plain data, which alone may be added to.
+    if (backlogged_ && payload > 0 && payload <= largest_top_up && header <= 16) [[unlikely]] {
+        word.bits |= RecordWord::open;
+        open_ = word;
+    } else {
+        at_ += word.size();
+        word_at(segment_, at_).store(0, std::memory_order_relaxed);
+    }
+    published.store(word.bits, std::memory_order_release);
+}
+
+std::size_t LaneWriter::top_up(IoCursor& from, std::size_t most) {
+    if (open_.bits == 0 || most > largest_top_up) return 0;
+    const std::uint32_t end = open_.payload_offset() + open_.payload();
+    const std::size_t count = std::min<std::size_t>(most, space() - line - end);
+    from.gather(segment_ + at_ + end, count);
+    open_.bits += count;
+    sent_ += count;
+    word_at(segment_, at_).store(open_.bits, std::memory_order_release);
+    return count;
+}
+
+bool LaneWriter::seal() {
+    if (open_.bits == 0) return false;
+    std::atomic<std::uint64_t>& published = word_at(segment_, at_);
+    at_ += open_.size();
+    word_at(segment_, at_).store(0, std::memory_order_relaxed);
+    published.store(std::exchange(open_.bits, 0) & ~RecordWord::open, std::memory_order_release);
+    return true;
+}
+
+void LaneWriter::free_blocks() {
+    const std::uint64_t left = std::min(state_.blocks_left.load(std::memory_order_acquire), jumps_);
+    for (; freed_ < left; ++freed_)
+        in_use_ &= ~(std::uint64_t{1} << chain_[freed_ % blocks_per_lane]);
+}
+
+bool LaneWriter::change_block(bool small_will_do, unsigned keep_free) {
+    free_blocks();
+    const std::uint64_t free = ~in_use_;
+    if (static_cast<unsigned>(std::popcount(free & ~small_block_mask)) <= keep_free) return false;
+    const auto block =
+        static_cast<unsigned>(std::countr_zero(small_will_do ? free : free & ~small_block_mask));
+    backlogged_ = blocks_in_use() >= backlog_blocks;
+    in_use_ |= std::uint64_t{1} << block;
+    dirty_ |= std::uint64_t{1} << block;
+    ++jumps_;
+    chain_[jumps_ % blocks_per_lane] = static_cast<std::uint8_t>(block);
+    sent_before_[jumps_ % blocks_per_lane] = static_cast<std::uint32_t>(sent_);
+
+    std::atomic<std::uint64_t>& published = word_at(segment_, at_);
+    at_ = block_start(lane_, block);
+    block_end_ = at_ + block_size(block);
+    word_at(segment_, at_).store(0, std::memory_order_relaxed);
+    published.store(RecordWord::valid | RecordWord::jump | block, std::memory_order_release);
+    return true;
+}
+
+bool LaneWriter::has_room() {
+    const auto enough = [this] {
+        return static_cast<unsigned>(std::popcount(~in_use_ & ~small_block_mask)) >
+               blocks_kept_for_control;
+    };
+    if (enough()) return true;
+    free_blocks();
+    return enough();
+}
+
+bool LaneWriter::congested() {
+    const auto piled_up = [this] {
+        const std::uint32_t payload =
+            static_cast<std::uint32_t>(sent_) - sent_before_[freed_ % blocks_per_lane];
+        return std::uint64_t{blocks_in_use()} * large_block_size > payload + congestion_bytes;
+    };
+    if (!piled_up()) return false;
+    free_blocks();
+    return piled_up();
+}
+
+Cursor LaneWriter::oldest(std::uint64_t& payload_before) const {
+    const std::size_t index = freed_ % blocks_per_lane;
+    payload_before = sent_ - (static_cast<std::uint32_t>(sent_) - sent_before_[index]);
+    return {segment_, lane_, chain_[index]};
+}
+
+bool LaneWriter::trim() {
+    free_blocks();
+    if (chain_[jumps_ % blocks_per_lane] >= small_blocks && (~in_use_ & small_block_mask) != 0) {
+        seal();
+        change_block(true, 0);
+    }
+    std::uint64_t idle = dirty_ & ~in_use_ & ~small_block_mask;
+    dirty_ &= ~idle;
+    while (idle != 0) {
+        const auto first = static_cast<unsigned>(std::countr_zero(idle));
+        const auto run = static_cast<unsigned>(std::countr_one(idle >> first));
+        // Where pages are large, a block shares its first and last with its neighbours.
+        const auto page = static_cast<std::uint32_t>(getpagesize());
+        const std::uint32_t start = (block_start(lane_, first) + page - 1) & ~(page - 1);
+        const std::uint32_t end =
+            (block_start(lane_, first) + run * large_block_size) & ~(page - 1);
+        if (start < end) os::sys(SYS_madvise, segment_ + start, end - start, MADV_REMOVE);
+        idle &= ~(((std::uint64_t{1} << run) - 1) << first);
+    }
+    return wants_trim();
+}
+
+}  // namespace sdp::fabric::shm

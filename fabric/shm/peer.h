@@ -1,0 +1,36 @@
+// The process at the other end, shared by all connections to it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+
+#include "os/own_fd.h"
+
+namespace sdp::fabric::shm {
+
+class Peer {
+public:
+    // `pid` is 0 for a process outside our PID namespace. `service_bell` is the bell of its service
+    // thread, and tells it from an earlier process of the same number.
+    Peer(pid_t pid, bool same_user, std::uint64_t service_bell);
+
+    [[nodiscard]] pid_t pid() const { return pid_; }
+    [[nodiscard]] std::uint64_t service_bell() const { return service_bell_; }
+    // Becomes readable when the process dies; -1 if there is no way to watch it.
+    [[nodiscard]] int pidfd() const { return pidfd_.get(); }
+    [[nodiscard]] bool may_copy() const { return same_user_ && pidfd_; }
+    [[nodiscard]] bool alive() const;
+
+    // Each gives 0 if all bytes moved, and else a negative errno.
+    long read(std::uint64_t address, void* into, std::size_t size) const;
+    long write(std::uint64_t address, const void* from, std::size_t size) const;
+
+private:
+    pid_t pid_;
+    bool same_user_;
+    std::uint64_t service_bell_;
+    os::OwnFd pidfd_;
+};
+
+}  // namespace sdp::fabric::shm

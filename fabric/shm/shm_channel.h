@@ -1,0 +1,97 @@
+// A channel between two processes on one host, through shared memory.
+#pragma once
+
+#include <memory>
+
+#include "fabric/channel.h"
+#include "fabric/shm/direct_copy.h"
+#include "fabric/shm/lane.h"
+#include "fabric/shm/peer.h"
+#include "fabric/shm/waker.h"
+
+namespace sdp::fabric::shm {
+
+class ShmChannel final : public Channel, private Store {
+public:
+    // `end` is 0 for the process that made the segment, and 1 for the other. The peer wants its
+    // bells rung with `cookie`.
+    ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> peer, std::uint32_t cookie);
+
+    [[nodiscard]] const Peer& peer() const { return *peer_; }
+    [[nodiscard]] bool copies_denied() const { return copy_.denied(); }
+
+    Bytes reserve(std::size_t header, std::size_t payload) override;
+    void post(std::size_t header, std::size_t payload, Side wake) override;
+    Message receive() override;
+    void release() override {}
+
+    std::optional<Region> expose(Bytes buffer, Access access) override;
+    std::optional<std::size_t> revoke(Access access) override { return copy_.revoke(access); }
+    void start_read(const Region& remote, std::size_t offset, Bytes local, bool may_lend) override;
+    void start_write(const Region& remote, ConstBytes local, bool may_lend) override;
+    Completion poll_read() override { return copy_.poll_read(); }
+    Completion poll_write() override { return write_result_; }
+    [[nodiscard]] bool can_copy_directly() const override { return copy_.possible(); }
+
+    [[nodiscard]] bool has_news(Side side) const override;
+    void arm(Side side, std::uint64_t bell) override { waker_.arm(side, bell); }
+    std::atomic<std::uint32_t>& futex(Side side) override {
+        return waker_.own().futex[side == readers ? 0 : 1];
+    }
+
+private:
+    std::size_t top_up(IoCursor& from, std::size_t most) override;
+    void seal() override;
+    std::uint64_t peer_consumed() override;
+    void await_consumed(std::uint64_t offset) override;
+    bool has_room() override { return writer_.has_room(); }
+    bool congested() override { return writer_.congested(); }
+    ConstBytes sent_at(std::uint64_t offset) override;
+
+    std::size_t consume(IoCursor* to, std::size_t most, bool despite_stop) override;
+    std::size_t peek(IoCursor& to, std::size_t skip, std::size_t most) override;
+    [[nodiscard]] bool receiving_open_message() const override { return scan_.in_open_record(); }
+
+    unsigned stop_outbound(unsigned bits) override { return stop(outbound_, bits); }
+    unsigned stop_inbound(unsigned bits) override { return stop(inbound_, bits); }
+    bool stops_changed() override;
+    [[nodiscard]] unsigned outbound_stops() const override { return outbound_.stops.load(); }
+    [[nodiscard]] unsigned inbound_stops() const override { return inbound_.stops.load(); }
+
+    bool assist(Access access) override { return copy_.assist(access); }
+    bool trim() override;
+    [[nodiscard]] bool wants_trim() const override { return writer_.wants_trim(); }
+
+    unsigned stop(LaneState& lane, unsigned bits);
+    std::size_t walk(Cursor& cursor, IoCursor* to, std::size_t count);
+    void free_blocks();
+
+    static constexpr std::uint64_t no_target = ~std::uint64_t{0};
+
+    os::Mapping segment_;
+    std::shared_ptr<Peer> peer_;
+    LaneState& outbound_;
+    LaneState& inbound_;
+    Waker waker_;
+
+    // Messages are looked at when they arrive, and their payload stays put until it is consumed.
+    Cursor scan_;
+    Cursor unconsumed_;
+    std::uint64_t received_ = 0;
+    std::uint64_t consumed_ = 0;
+    std::uint64_t blocks_left_ = 0;
+
+    // What has_news() compares with, while another thread may hold the lock.
+    std::atomic<const std::atomic<std::uint64_t>*> watched_;
+    std::atomic<std::uint64_t> expected_{0};
+    std::atomic<std::uint64_t> target_{no_target};
+    std::atomic<std::uint32_t> stops_seen_{0};
+
+    LaneWriter writer_;
+    DirectCopy copy_;
+    Completion write_result_;
+    std::optional<Cursor> replay_;
+    std::uint64_t replay_offset_ = 0;
+};
+
+}  // namespace sdp::fabric::shm

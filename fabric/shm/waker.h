@@ -1,0 +1,75 @@
+// Arming our own wake-ups, and delivering the peer's.
+#pragma once
+
+#include "fabric/channel.h"
+#include "fabric/shm/segment.h"
+#include "os/bell.h"
+#include "os/lock.h"
+
+namespace sdp::fabric::shm {
+
+class Waker {
+public:
+    Waker(WakeState& own, WakeState& peer, std::uint32_t peer_cookie, Counters& counters)
+        : own_{own}, peer_{peer}, cookie_{peer_cookie}, counters_{counters} {}
+
+    [[nodiscard]] WakeState& own() const { return own_; }
+    [[nodiscard]] WakeState& peer() const { return peer_; }
+
+    // The sleeper arms and then looks; the waker publishes and then checks. With a full fence
+    // between the two steps on both sides, one of them sees the other.
+    void arm(Side side, std::uint64_t bell) {
+        for (unsigned i = 0; i < 2 && bell != 0; ++i) {
+            if ((side & (1U << i)) != 0) own_.bell[i].store(bell, std::memory_order_relaxed);
+        }
+        own_.armed.fetch_or(bell == 0 ? side : side << 2U);
+        fence();
+    }
+
+    void wake(Side side) {
+        fence();
+        if (is_armed(side)) [[unlikely]]
+            deliver(side);
+    }
+
+    // For a caller whose last store was itself a full fence.
+    [[nodiscard]] bool is_armed(Side side) const { return (peer_.armed.load() & mask(side)) != 0; }
+
+    void deliver(Side side) {
+        const std::uint32_t armed = peer_.armed.fetch_and(~mask(side)) & mask(side);
+        std::uint64_t rung = 0;
+        for (unsigned i = 0; i < 2; ++i) {
+            if ((armed & (1U << i)) != 0) {
+                peer_.futex[i].fetch_add(1);
+                os::futex_wake_all(peer_.futex[i]);
+                ++counters_.wakeups;
+            }
+            const std::uint64_t bell = peer_.bell[i].load(std::memory_order_relaxed);
+            if ((armed & (4U << i)) != 0 && bell != std::exchange(rung, bell)) ring(bell);
+        }
+    }
+
+    void ring(std::uint64_t bell) {
+        os::Bell::ring(bell, cookie_);
+        ++counters_.wakeups;
+    }
+
+private:
+    static constexpr std::uint32_t mask(Side side) { return side | side << 2U; }
+
+    void fence() {
+#if defined(__SANITIZE_THREAD__)
+        // ThreadSanitizer does not model fences, but does model this.
+        own_.armed.fetch_add(0);
+#else
+        std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+    }
+
+    WakeState& own_;
+    WakeState& peer_;
+    std::uint32_t cookie_;
+    Counters& counters_;
+};
+
+}  // namespace sdp::fabric::shm

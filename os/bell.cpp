@@ -1,0 +1,127 @@
+// Bells: their names, and ringing them.
+#include "os/bell.h"
+
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/random.h>
+
+#include <charconv>
+#include <cstring>
+
+#include "os/forever.h"
+#include "os/lock.h"
+#include "os/syscall.h"
+
+namespace sdp::os {
+namespace {
+
+constinit Lock ringer_lock;
+constinit Forever<OwnFd> ringer;
+
+AbstractName name_of(std::uint64_t id) {
+    std::array<std::uint8_t, sizeof id> bytes{};
+    std::memcpy(bytes.data(), &id, sizeof id);
+    AbstractName name{"libsdp/bell/"};
+    name.append_hex(bytes);
+    return name;
+}
+
+long datagram_socket() {
+    return sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+// How many datagrams a new socket queues, at the least.
+std::size_t queue_capacity() {
+    constexpr std::size_t kernel_default = 10;
+    std::array<char, 16> text{};
+    const long fd =
+        sys(SYS_openat, AT_FDCWD, "/proc/sys/net/unix/max_dgram_qlen", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return kernel_default;
+    const long length = sys(SYS_read, fd, text.data(), text.size());
+    sys(SYS_close, fd);
+    std::size_t limit = kernel_default;
+    if (length > 0) std::from_chars(text.data(), text.data() + length, limit);
+    return limit + 1;
+}
+
+// Unread rings are charged to the sender, so one deaf peer could silence us towards all others.
+bool ringer_is_clogged() {
+    int queued = 0;
+    int limit = 0;
+    socklen_t size = sizeof limit;
+    sys(SYS_ioctl, ringer->get(), SIOCOUTQ, &queued);
+    sys(SYS_getsockopt, ringer->get(), SOL_SOCKET, SO_SNDBUF, &limit, &size);
+    return queued >= limit / 2;
+}
+
+void replace_ringer() {
+    const long fresh = datagram_socket();
+    if (fresh < 0) return;
+    sys(SYS_dup3, fresh, ringer->get(), O_CLOEXEC);
+    sys(SYS_close, fresh);
+}
+
+}  // namespace
+
+void AbstractName::append(std::string_view text) noexcept {
+    length_ += text.copy(address_.sun_path + length_, sizeof address_.sun_path - length_);
+}
+
+void AbstractName::append_hex(std::span<const std::uint8_t> bytes) noexcept {
+    constexpr std::string_view digits = "0123456789abcdef";
+    for (const std::uint8_t byte : bytes) {
+        append(digits.substr(byte >> 4U, 1));
+        append(digits.substr(byte & 15U, 1));
+    }
+}
+
+bool Bell::open() noexcept {
+    if (fd_) return true;
+    if (!prepare_to_ring()) return false;
+    if (sys(SYS_getrandom, &id_, sizeof id_, GRND_NONBLOCK) != sizeof id_) return false;
+    id_ |= 1U;  // 0 means no bell
+    capacity_ = queue_capacity();
+    const AbstractName name = name_of(id_);
+    if (fd_.adopt(datagram_socket()) &&
+        sys(SYS_bind, fd_.get(), name.address(), name.size()) == 0) {
+        return true;
+    }
+    fd_.close();
+    return false;
+}
+
+std::size_t Bell::take(Cookies& cookies) noexcept {
+    std::array<iovec, std::tuple_size_v<Cookies>> parts{};
+    std::array<mmsghdr, std::tuple_size_v<Cookies>> headers{};
+    for (std::size_t i = 0; i < cookies.size(); ++i) {
+        cookies[i] = no_cookie;
+        parts[i] = {.iov_base = &cookies[i], .iov_len = sizeof cookies[i]};
+        headers[i].msg_hdr.msg_iov = &parts[i];
+        headers[i].msg_hdr.msg_iovlen = 1;
+    }
+    const long count =
+        sys(SYS_recvmmsg, fd_.get(), headers.data(), headers.size(), MSG_DONTWAIT, nullptr);
+    return count < 0 ? 0 : static_cast<std::size_t>(count);
+}
+
+bool Bell::prepare_to_ring() noexcept {
+    const std::lock_guard hold{ringer_lock};
+    return *ringer || ringer->adopt(datagram_socket());
+}
+
+void Bell::ring(std::uint64_t id, std::uint32_t cookie) noexcept {
+    const AbstractName name = name_of(id);
+    const auto send = [&] {
+        return sys(SYS_sendto, ringer->get(), &cookie, sizeof cookie, MSG_DONTWAIT | MSG_NOSIGNAL,
+                   name.address(), name.size());
+    };
+    if (send() != -EAGAIN) return;
+    const std::lock_guard hold{ringer_lock};
+    if (ringer_is_clogged()) replace_ringer();
+    // If this fails too, the bell's own queue is full, which its owner will notice.
+    send();
+}
+
+void Bell::after_fork_in_child() noexcept { ringer_lock.reset(); }
+
+}  // namespace sdp::os

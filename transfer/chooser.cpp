@@ -1,0 +1,82 @@
+// The race between BCopy and zero copy, and how long an advertisement waits.
+#include "transfer/chooser.h"
+
+#include <algorithm>
+
+namespace sdp::transfer {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Until measured, zero copy is the better guess from this size up.
+constexpr std::size_t likely_zero_copy_size = 256 << 10;
+
+// BCopy never makes a send wait, so it wins a tie. The gap between the two stops flapping.
+constexpr double gain_to_take_lead = 1.08;
+constexpr double gain_to_keep_lead = 1.02;
+
+}  // namespace
+
+void Race::start(std::size_t size) {
+    started_ = true;
+    zero_copy_leads_ = size >= likely_zero_copy_size;
+    usual_size_ = size;
+}
+
+void Race::end_lap(Instant now, std::uint64_t delivered) {
+    const auto bytes =
+        static_cast<double>(std::max<std::uint64_t>(delivered - delivered_at_start_, 1));
+    const double cost = static_cast<double>((now - lap_start_).count()) / bytes;
+    if (warming_up_) {
+        warming_up_ = false;
+    } else if (on_trial_) {
+        end_trial(cost);
+    } else {
+        end_leader_lap(cost);
+    }
+    lap_start_ = now;
+    delivered_at_start_ = delivered;
+    sends_ = 0;
+    offered_ = 0;
+}
+
+void Race::end_leader_lap(double cost) {
+    const std::uint64_t size = offered_ / sends_;
+    if (size > usual_size_ * 3 || size < usual_size_ / 3) {
+        usual_size_ = size;
+        leader_cost_ = 0;
+        laps_between_trials_ = laps_until_trial_ = 1;
+    }
+    // A lap that was preempted must not hand the lead away, so a rise counts only so far.
+    leader_cost_ = leader_cost_ == 0 ? cost : (leader_cost_ + std::min(cost, 2 * leader_cost_)) / 2;
+    if (--laps_until_trial_ == 0) on_trial_ = warming_up_ = true;
+}
+
+void Race::end_trial(double cost) {
+    const bool challenger_won = zero_copy_leads_ ? cost < leader_cost_ * gain_to_keep_lead
+                                                 : cost * gain_to_take_lead < leader_cost_;
+    on_trial_ = false;
+    // One lap is too noisy to change the lead: it takes two wins in a row.
+    if (challenger_won && challenger_won_last_) {
+        zero_copy_leads_ = !zero_copy_leads_;
+        leader_cost_ = cost;
+        challenger_won_last_ = false;
+        laps_until_trial_ = laps_between_trials_ = 4;
+        return;
+    }
+    warming_up_ = true;
+    challenger_won_last_ = challenger_won;
+    if (!challenger_won) {
+        laps_between_trials_ = std::min(laps_between_trials_ * 2, most_laps_between_trials);
+    }
+    laps_until_trial_ = challenger_won ? 2 : laps_between_trials_;
+}
+
+Duration patience(const Policy& policy, std::size_t size, std::size_t backlog) {
+    // Whoever forces a mode wants it used, also when the peer is slow to be scheduled.
+    if (policy.mode != Mode::automatic) return 50ms;
+    // Time for a sleeping peer to wake, and to take what lies ahead at a byte per nanosecond.
+    return 200us + Duration{size / 4 + backlog};
+}
+
+}  // namespace sdp::transfer

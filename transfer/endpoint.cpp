@@ -1,0 +1,119 @@
+// Checks arriving messages, and hands each to the half that it concerns.
+#include "transfer/endpoint.h"
+
+namespace sdp::transfer {
+namespace {
+
+// More than any fabric can hold, so only a peer that never stops sending control messages meets it.
+constexpr int most_messages_per_poll = 1 << 17;
+constexpr std::size_t smallest_private_buffer = 64;
+
+}  // namespace
+
+Endpoint::Endpoint(fabric::Channel& channel, const Policy& policy, bool speaks_first,
+                   std::uint64_t tcp_receive_buffer)
+    : link_{channel}, source_{link_, policy}, sink_{link_, policy} {
+    link_.send_control(speaks_first ? Mid::hello : Mid::hello_ack,
+                       {.code = protocol_version,
+                        .count = static_cast<std::uint32_t>(channel.limits().max_message),
+                        .offset = tcp_receive_buffer});
+}
+
+void Endpoint::poll(std::size_t enough) {
+    fabric::Channel& channel = link_.channel();
+    look_for_stops();
+    for (int taken = 0; taken < most_messages_per_poll && link_.fault() == Fault::none; ++taken) {
+        if (sink_.unread() >= enough) break;
+        const fabric::Message arrived = channel.receive();
+        if (arrived.bytes.empty()) {
+            if (channel.broken()) [[unlikely]]
+                link_.fail(Fault::channel);
+            break;
+        }
+        take(arrived);
+        ++events_;
+    }
+    link_.flush();
+    sink_.pump();
+    source_.pump();
+}
+
+void Endpoint::follow_stops() {
+    const fabric::Store& store = *link_.store();
+    if (store.outbound_stops() != 0) source_.stop(false);
+    if (store.inbound_stops() != 0) sink_.on_peer_stop();
+    ++events_;
+}
+
+void Endpoint::take(const fabric::Message& arrived) {
+    if (arrived.continuation) return sink_.on_continuation(arrived.payload);
+    const bool stored = link_.store() != nullptr;
+    Decoded message;
+    if (!decode(arrived.bytes, stored, message) || !link_.credits().accept(message.header) ||
+        (stored && arrived.payload != message.payload.size())) [[unlikely]] {
+        return link_.fail(Fault::protocol);
+    }
+    if (!greeted_) [[unlikely]] {
+        on_greeting(message);
+    } else if (message.header.mid != Mid::data) {
+        dispatch(message);
+    } else if (!message.payload.empty()) {
+        sink_.on_payload(message.payload);
+    }
+    link_.channel().release();
+    link_.credits().buffer_posted_again();
+}
+
+void Endpoint::on_greeting(const Decoded& message) {
+    const Mid mid = message.header.mid;
+    if (mid != Mid::hello && mid != Mid::hello_ack) return link_.fail(Fault::protocol);
+    if (message.body.code >> 4U != protocol_version >> 4U) return link_.fail(Fault::version);
+    if (message.body.count < smallest_private_buffer) return link_.fail(Fault::protocol);
+    link_.limit_message_size(message.body.count);
+    peer_receive_buffer_ = std::min<std::uint64_t>(message.body.offset, max_window);
+    greeted_ = true;
+}
+
+void Endpoint::dispatch(const Decoded& message) {
+    const bool sent_by_sink = (message.body.code & from_sink) != 0;
+    switch (message.header.mid) {
+        case Mid::invite:
+        case Mid::sinkavail:
+        case Mid::sinkavail_cancel:
+        case Mid::rdma_rd_compl:
+        case Mid::send_sm:
+        case Mid::consumed:
+            return source_.on_message(message);
+        case Mid::mode_change:
+            return sent_by_sink ? source_.on_message(message) : sink_.on_message(message);
+        case Mid::srcavail:
+            sink_.on_message(message);
+            return source_.on_peer_srcavail(sink_.holds_srcavail());
+        case Mid::disconn:
+        case Mid::susp_comm:
+        case Mid::susp_comm_ack:
+            if (link_.store() != nullptr) return link_.fail(Fault::protocol);
+            return sent_by_sink ? source_.on_peer_stop(message.body.offset) : sink_.on_peer_stop();
+        case Mid::ch_rcv_buf: {
+            const auto size = static_cast<std::uint32_t>(link_.channel().limits().max_message);
+            return link_.send_control(Mid::ch_rcv_buf_ack, {.count = size});
+        }
+        case Mid::abort_conn:
+            return link_.fail(Fault::channel);
+        default:
+            sink_.on_message(message);
+            if (!sink_.holds_srcavail()) source_.on_peer_srcavail(false);
+    }
+}
+
+Step Endpoint::receive(ReceiveCall& call) {
+    if (!call.peek && !call.discard) sink_.set_waiting_reader(&call);
+    poll(call.bytes.remaining());
+    sink_.set_waiting_reader(nullptr);
+    const bool held = sink_.holds_srcavail();
+    const Step step = sink_.receive(call);
+    if (held) source_.on_peer_srcavail(sink_.holds_srcavail());
+    return step;
+}
+
+}  // namespace sdp::transfer

@@ -1,0 +1,77 @@
+// Sending messages in order, within credits, over one channel.
+#pragma once
+
+#include <array>
+
+#include "fabric/channel.h"
+#include "transfer/credits.h"
+#include "transfer/wire.h"
+
+namespace sdp::transfer {
+
+enum class Fault : std::uint8_t { none, protocol, version, channel, memory };
+
+class Link {
+public:
+    explicit Link(fabric::Channel& channel)
+        : channel_{channel}, credits_{channel.limits().receives} {}
+
+    [[nodiscard]] fabric::Channel& channel() const { return channel_; }
+    [[nodiscard]] fabric::Store* store() const { return channel_.store(); }
+    Credits& credits() { return credits_; }
+
+    // The first fault stays.
+    void fail(Fault fault) {
+        if (fault_ == Fault::none) fault_ = fault;
+    }
+    [[nodiscard]] Fault fault() const { return fault_; }
+
+    void limit_message_size(std::size_t size) { max_message_ = std::min(max_message_, size); }
+
+    // Sends Data with up to `most` bytes. Returns how many; 0 if there is no room now.
+    std::size_t send_data(IoCursor& from, std::size_t most) {
+        if (!clear_for_payload()) return 0;
+        const Bytes space = channel_.reserve(bsdh_size, std::min(most, max_message_ - bsdh_size));
+        if (space.empty()) return 0;
+        const std::size_t payload = space.size() - bsdh_size;
+        from.gather(space.data() + bsdh_size, payload);
+        encode(space.data(), credits_.stamp(Mid::data, space.size()));
+        channel_.post(bsdh_size, payload, fabric::readers);
+        return payload;
+    }
+
+    // Advertisements never queue: one goes now or not at all. `payload` is empty or one byte.
+    bool send_advert(Mid mid, const Body& body, ConstBytes payload = {});
+    // Goes now if it can, and else as soon as there is room, ahead of any payload.
+    void send_control(Mid mid, const Body& body = {});
+
+    // Sends what is queued, and a credit update if one is due.
+    void flush() {
+        if (queued_ != 0 || credits_.update_due()) [[unlikely]]
+            flush_queue();
+    }
+    [[nodiscard]] bool flushed() const { return queued_ == 0; }
+    [[nodiscard]] bool clear_for_payload() const {
+        return queued_ == 0 && credits_.allow(CreditsNeeded::payload);
+    }
+
+private:
+    struct Control {
+        Mid mid = Mid::data;
+        Body body;
+    };
+    // An honest exchange leaves at most one of each kind waiting.
+    static constexpr std::size_t max_queued = 16;
+
+    bool transmit(Mid mid, const Body& body, ConstBytes payload, CreditsNeeded needed);
+    void flush_queue();
+
+    fabric::Channel& channel_;
+    Credits credits_;
+    std::size_t max_message_ = channel_.limits().max_message;
+    Fault fault_ = Fault::none;
+    std::size_t queued_ = 0;
+    std::array<Control, max_queued> queue_;
+};
+
+}  // namespace sdp::transfer

@@ -1,0 +1,142 @@
+// The receiving half of a connection: Data, reading a SrcAvail, and SinkAvail.
+#pragma once
+
+#include <optional>
+
+#include "transfer/byte_queue.h"
+#include "transfer/call.h"
+#include "transfer/chooser.h"
+#include "transfer/link.h"
+
+namespace sdp::transfer {
+
+class Sink {
+public:
+    Sink(Link& link, const Policy& policy);
+
+    // Lets the source switch to SDP.
+    void invite();
+    [[nodiscard]] bool invited() const { return invited_; }
+    // Once the source has switched: how many bytes of the stream TCP carries.
+    [[nodiscard]] const std::optional<std::uint64_t>& seam() const { return seam_; }
+
+    // Gives the call what has arrived. A peek starts from the first unread byte every time.
+    Step receive(ReceiveCall& call);
+    // For a call that is about to wait: advertises its buffer, if that is likely to pay.
+    void offer(ReceiveCall& call) {
+        if (mode_ == FlowMode::pipelined) consider_lending(call);
+    }
+    // Tries to get the call's buffer back, with any bytes in it. Only after a yes may it return.
+    bool settle(ReceiveCall& call);
+    [[nodiscard]] bool holds(const ReceiveCall& call) const { return owner_ == &call; }
+
+    [[nodiscard]] std::size_t unread() const { return unread_; }
+    [[nodiscard]] std::size_t available() const { return unread_ + advertised(); }
+    [[nodiscard]] bool holds_srcavail() const { return advertised() > 0; }
+    // Changes whenever bytes arrive.
+    [[nodiscard]] std::uint64_t arrivals() const { return consumed_ + unread_ + adverts_seen_; }
+    // True once after bytes that were on offer went back to the source, which will copy them.
+    bool take_promise() { return std::exchange(promised_, false); }
+
+    // Begins the hand-back: nothing more is consumed.
+    void stop(bool closing);
+    [[nodiscard]] bool stopped() const { return stopped_; }
+    // After stop(): the source knows where to replay from, and touches no buffer of ours.
+    [[nodiscard]] bool settled() const {
+        return !reading_ && !loan_.exposed && (store_ != nullptr || (stop_told_ && peer_stopped_));
+    }
+    // With a Store, payload stays readable after a stop, for when the source cannot replay it.
+    // Offsets count payload, from the seam.
+    [[nodiscard]] std::uint64_t consumed() const { return consumed_; }
+    void skip_leftovers(std::size_t count);
+    void receive_leftovers(ReceiveCall& call);
+
+    void on_message(const Decoded& message);
+    void on_payload(ConstBytes payload) {
+        if (!seam_ || advert_.length != 0) [[unlikely]]
+            return on_unusual_payload(payload);
+        accept_payload(payload);
+    }
+    void on_continuation(std::size_t count);
+    void on_peer_stop();
+    // While set, arriving payload may go straight to this call.
+    void set_waiting_reader(ReceiveCall* call) { waiting_reader_ = call; }
+    void pump() {
+        if (reading_ || stopped_) [[unlikely]]
+            pump_slowly();
+    }
+
+    [[nodiscard]] const Tally& tally() const { return tally_; }
+    ByteQueue& queue() { return queue_; }
+
+private:
+    // The peer's SrcAvail; none while `length` is 0.
+    struct Advert {
+        std::uint32_t length = 0;
+        std::uint32_t offset = 0;
+        std::uint32_t unreported = 0;
+        std::uint32_t small_reads = 0;
+        bool cancelled = false;
+        fabric::Region region{};
+    };
+    // Our SinkAvail. On a Store it can be revoked long before the protocol is done with it.
+    struct Loan {
+        bool open = false;     // the source may still hold it
+        bool exposed = false;  // the source may still write the buffer
+        bool cancelled = false;
+        std::uint32_t length = 0;
+        std::uint32_t reported = 0;
+    };
+
+    [[nodiscard]] std::size_t advertised() const {
+        return advert_.cancelled ? 0 : advert_.length - advert_.offset;
+    }
+    void accept_payload(ConstBytes payload);
+    void on_unusual_payload(ConstBytes payload);
+    void queue_payload(ConstBytes payload);
+    void take_payload(ReceiveCall& call, bool despite_stop);
+    void count_consumed(std::size_t count);
+    Step receive_zero_copy(ReceiveCall& call);
+    void start_read(ReceiveCall& call);
+    void poll_read();
+    void drop_advert();
+    void consider_lending(ReceiveCall& call);
+    void close_loan();
+    void reclaim();
+    bool give_back(ReceiveCall& call);
+    void pump_slowly();
+
+    void on_srcavail(const Decoded& message);
+    void on_mode_change(std::uint8_t code);
+
+    Link& link_;
+    fabric::Store* const store_;
+    std::size_t unread_ = 0;
+    std::uint64_t consumed_ = 0;
+    ReceiveCall* owner_ = nullptr;  // whose buffer the fabric has, or has just had
+    std::size_t moved_ = 0;         // into the owner's buffer, and not yet told to it
+    std::size_t last_size_ = 0;     // of the latest arrival
+    std::uint64_t adverts_seen_ = 0;
+    std::uint32_t non_discards_ = 0;
+    FlowMode mode_ = FlowMode::combined;
+    bool invited_ = false;
+    bool reading_ = false;
+    bool promised_ = false;
+    bool stopped_ = false;
+    bool stop_told_ = false;
+    bool peer_stopped_ = false;
+    std::optional<std::uint64_t> seam_;
+    Advert advert_;
+    Loan loan_;
+    Tally tally_;
+
+    // Without a Store, payload waits here, so that private buffers and credits go back at once.
+    ByteQueue queue_;
+    ReceiveCall* waiting_reader_ = nullptr;
+    std::uint64_t consumed_told_ = 0;
+
+    const Policy policy_;
+    Backoff backoff_;
+};
+
+}  // namespace sdp::transfer

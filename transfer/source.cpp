@@ -1,0 +1,440 @@
+// The sending half of a connection.
+#include "transfer/source.h"
+
+#include <algorithm>
+
+namespace sdp::transfer {
+namespace {
+
+using fabric::Access;
+using Status = fabric::Completion::Status;
+
+// A forced mode waits far longer for each answer, so it must also give up for far longer.
+constexpr std::uint32_t longest_backoff = 256;
+constexpr std::uint32_t longest_forced_backoff = 1 << 20;
+
+// A sink that has been inside one Read for this long has been stopped.
+constexpr Duration longest_read = std::chrono::milliseconds{100};
+
+constexpr Step blocked{Step::Kind::blocked};
+
+}  // namespace
+
+Source::Source(Link& link, const Policy& policy)
+    : link_{link},
+      store_{link.store()},
+      zero_copy_threshold_{
+          std::min(policy.threshold(Mode::srcavail), policy.threshold(Mode::sinkavail))},
+      policy_{policy},
+      backoff_{policy.mode == Mode::automatic ? longest_backoff : longest_forced_backoff} {}
+
+void Source::open(std::uint64_t tcp_bytes) {
+    opened_ = true;
+    link_.send_control(Mid::seam, {.offset = tcp_bytes});
+    if (policy_.mode == Mode::bcopy) change_mode(FlowMode::buffered);
+    if (policy_.mode == Mode::sinkavail) change_mode(FlowMode::pipelined);
+}
+
+void Source::change_mode(FlowMode mode) {
+    mode_ = mode;
+    const auto code = static_cast<std::uint8_t>(static_cast<unsigned>(mode) << 4U);
+    link_.send_control(Mid::mode_change, {.code = code});
+}
+
+// --- Room ---
+
+void Source::note_consumed(std::uint64_t offset) {
+    if (offset < consumed_ || offset > accepted_ - unsent_) return link_.fail(Fault::protocol);
+    if (store_ == nullptr) retained_.pop(offset - consumed_);
+    consumed_ = offset;
+}
+
+std::size_t Source::outstanding() {
+    if (store_ != nullptr && !stopped_) note_consumed(store_->peer_consumed());
+    return accepted_ - consumed_;
+}
+
+std::size_t Source::room(std::size_t wanted) {
+    if (accepted_ - consumed_ + wanted <= window_) [[likely]]
+        return wanted;
+    return std::min(wanted, window_ - std::min(outstanding(), window_));
+}
+
+// Like TCP, wake a writer only for a third of the buffer, so that it does not wake for every read.
+void Source::await_room(std::size_t wanted) {
+    if (store_ == nullptr) return;
+    const std::uint64_t end = accepted_ + std::min(wanted, window_ / 3);
+    store_->await_consumed(end - std::min<std::uint64_t>(end, window_));
+}
+
+bool Source::writable() {
+    if (owner_ != nullptr || stopped_) return false;
+    const std::size_t wanted = window_ / 3;
+    if (room(wanted) == wanted && (store_ == nullptr || (link_.flushed() && store_->has_room()))) {
+        return true;
+    }
+    await_room(wanted);
+    return false;
+}
+
+// --- BCopy ---
+
+void Source::count_payload_message() {
+    ++advert_.payloads_since;
+    if (held_) {
+        held_.reset();
+    } else {
+        ++non_discards_;
+    }
+}
+
+Step Source::send_copy(SendCall& call) {
+    if (stopped_) [[unlikely]]
+        return blocked;
+    const std::size_t allowed = room(call.bytes.remaining());
+    std::size_t taken = 0;
+    if (store_ != nullptr) {
+        if (allowed > 0 && !held_) taken = store_->top_up(call.bytes, allowed);
+        while (taken < allowed) {
+            const std::size_t sent = link_.send_data(call.bytes, allowed - taken);
+            if (sent == 0) break;
+            count_payload_message();
+            taken += sent;
+        }
+    } else if (retained_.push(call.bytes, allowed)) {
+        taken = allowed;
+        unsent_ += taken;
+    } else if (retained_.size() == 0) {
+        link_.fail(Fault::memory);
+    }
+    accepted_ += taken;
+    tally_.bcopy += taken;
+    pump();
+    if (call.bytes.empty()) [[likely]]
+        return {};
+    await_room(window_);
+    return blocked;
+}
+
+void Source::pump_slowly() {
+    if (writing_) poll_write();
+    if (stopped_) {
+        // The sink ends its SinkAvail when it hears of the stop, so a Write must be over by then.
+        if (store_ == nullptr && !writing_ && !std::exchange(stop_told_, true)) {
+            const Mid first = closing_ ? Mid::disconn : Mid::susp_comm;
+            link_.send_control(peer_stopped_ ? Mid::susp_comm_ack : first);
+        }
+        return;
+    }
+    while (unsent_ > 0) {
+        const ConstBytes next = retained_.at(retained_.size() - unsent_);
+        const iovec part{const_cast<std::byte*>(next.data()), next.size()};
+        IoCursor from{&part, next.size()};
+        const std::size_t sent = link_.send_data(from, next.size());
+        if (sent == 0) return;
+        count_payload_message();
+        unsent_ -= sent;
+    }
+}
+
+// --- Choosing ---
+
+Step Source::send_large(SendCall& call, Instant now) {
+    for (;;) {
+        if (owner_ == &call) {
+            if (!follow(call, now)) return {Step::Kind::waiting, call.patience};
+        } else if (owner_ != nullptr) {
+            return blocked;
+        }
+        if (call.bytes.empty()) return {};
+        if (stopped_) return blocked;
+        const std::optional<Step> step = try_zero_copy(call, now);
+        if (step) return *step;
+        if (owner_ == nullptr) return send_copy(call);
+    }
+}
+
+bool Source::zero_copy_wins(Mode kind, std::size_t size, Instant now) {
+    if (size < policy_.threshold(kind)) return false;
+    if (!policy_.measures(kind)) return true;
+    return race_.choose(size, now, [this] {
+        return tally_.bcopy + tally_.srcavail + tally_.sinkavail - outstanding();
+    });
+}
+
+// Either makes the call the owner, or says to wait, or does neither: then the bytes go by BCopy.
+std::optional<Step> Source::try_zero_copy(SendCall& call, Instant now) {
+    const std::size_t size = call.bytes.front().size();
+    if (call.copy_only || size < zero_copy_threshold_ || mode_ == FlowMode::buffered ||
+        !link_.channel().can_copy_directly()) {
+        return std::nullopt;
+    }
+    if (mode_ == FlowMode::combined && !advert_.open &&
+        size >= policy_.threshold(Mode::sinkavail)) {
+        change_mode(FlowMode::pipelined);
+    }
+    const bool clear = unsent_ == 0 && link_.clear_for_payload();
+    if (held_ && clear) {
+        if (zero_copy_wins(Mode::sinkavail, size, now)) write_held(call);
+        return std::nullopt;
+    }
+    if (!call.may_wait) return std::nullopt;
+    const bool can_advertise = clear && !advert_.open;
+    if (policy_.mode == Mode::automatic) {
+        if (zero_copy_wins(Mode::srcavail, size, now) && can_advertise && !peer_advertises_ &&
+            backoff_.ready()) {
+            advertise(call, now);
+        }
+        return std::nullopt;
+    }
+    if (call.patience == never && !backoff_.ready()) {
+        call.copy_only = true;
+        return std::nullopt;
+    }
+    if (policy_.mode == Mode::srcavail && can_advertise) {
+        if (!advertise(call, now)) call.copy_only = true;
+        return std::nullopt;
+    }
+    // A forced mode waits for its chance: a SinkAvail, credits, or the end of an old cancel.
+    if (call.patience == never) call.patience = now + patience(policy_, size, 0);
+    if (store_ != nullptr) store_->seal();
+    if (now < call.patience) return Step{Step::Kind::waiting, call.patience};
+    backoff_.failed();
+    call.copy_only = true;
+    return std::nullopt;
+}
+
+// --- SrcAvail ---
+
+bool Source::advertise(SendCall& call, Instant now) {
+    fabric::Channel& channel = link_.channel();
+    Bytes buffer = call.bytes.front();
+    buffer = buffer.first(std::min(buffer.size(), channel.limits().max_region));
+    // In Combined mode the advertisement must carry some of the buffer, and not all of it.
+    const std::size_t carried = mode_ == FlowMode::combined ? 1 : 0;
+    if (buffer.size() <= carried || room(carried) < carried) return false;
+    if (store_ != nullptr && store_->congested()) return false;
+    const std::optional<fabric::Region> region = channel.expose(buffer, Access::remote_read);
+    if (!region) {
+        backoff_.failed();
+        return false;
+    }
+    if (!link_.send_advert(Mid::srcavail, {.region = *region}, buffer.first(carried))) {
+        channel.revoke(Access::remote_read);
+        return false;
+    }
+    if (carried != 0) {
+        if (store_ == nullptr && !retained_.push(buffer.first(carried))) link_.fail(Fault::memory);
+        count_payload_message();
+        accepted_ += carried;
+        tally_.bcopy += carried;
+    }
+    advert_ = {.open = true,
+               .exposed = true,
+               .length = region->length,
+               .carried = static_cast<std::uint32_t>(carried),
+               .last_progress = now};
+    owner_ = &call;
+    moved_ = carried;
+    call.patience = now + patience(policy_, buffer.size(), outstanding());
+    ++tally_.adverts;
+    return true;
+}
+
+// Makes the buffer ours again, and counts what the sink took of it.
+void Source::withdraw() {
+    if (!advert_.exposed) return;
+    const std::size_t counted = link_.channel().revoke(Access::remote_read).value_or(0);
+    const std::size_t read = store_ != nullptr
+                                 ? std::min<std::size_t>(counted, advert_.length - advert_.carried)
+                                 : advert_.reported;
+    advert_.exposed = false;
+    moved_ += read;
+    tally_.srcavail += read;
+}
+
+void Source::close_advert() {
+    withdraw();
+    advert_.open = false;
+}
+
+void Source::cancel() {
+    if (!advert_.exposed) return;
+    if (store_ != nullptr) withdraw();
+    if (stopped_ || std::exchange(advert_.cancelled, true)) return;
+    link_.send_control(Mid::srcavail_cancel);
+    ++tally_.cancels;
+}
+
+void Source::on_peer_srcavail(bool held) {
+    peer_advertises_ = held;
+    if (held && policy_.mode == Mode::automatic) cancel();
+}
+
+void Source::on_read_report(std::uint32_t count) {
+    if (!advert_.open || count > advert_.length - advert_.carried - advert_.reported) {
+        return link_.fail(Fault::protocol);
+    }
+    advert_.reported += count;
+    if (advert_.carried + advert_.reported < advert_.length) return;
+    if (!advert_.cancelled) backoff_.succeeded();
+    close_advert();
+}
+
+// --- SinkAvail ---
+
+void Source::on_sinkavail(const Body& body) {
+    if (mode_ != FlowMode::pipelined || held_ || writing_ || body.region.length == 0) {
+        return link_.fail(Fault::protocol);
+    }
+    // It crossed our SrcAvail, which the sink has therefore thrown away unanswered.
+    if (advert_.open && body.count == non_discards_ - advert_.payloads_since) close_advert();
+    if (body.count == non_discards_) {
+        held_ = body.region;
+    } else {
+        --non_discards_;
+    }
+}
+
+void Source::on_sinkavail_cancel() {
+    if (writing_) {
+        sink_cancelled_ = true;
+    } else if (held_) {
+        held_.reset();
+        link_.send_control(Mid::sink_cancel_ack);
+    }
+}
+
+void Source::write_held(SendCall& call) {
+    fabric::Channel& channel = link_.channel();
+    const Bytes front = call.bytes.front();
+    const std::size_t size =
+        std::min({front.size(), std::size_t{held_->length}, channel.limits().max_region});
+    owner_ = &call;
+    moved_ = 0;
+    writing_ = true;
+    call.patience = never;
+    channel.start_write(*held_, front.first(size), policy_.shared_copy);
+}
+
+void Source::poll_write() {
+    const fabric::Completion completion = link_.channel().poll_write();
+    if (completion.status == Status::pending) return;
+    writing_ = false;
+    if (completion.status == Status::done) {
+        held_.reset();
+        moved_ += completion.bytes;
+        tally_.sinkavail += completion.bytes;
+        backoff_.succeeded();
+        link_.send_control(Mid::rdma_wr_compl,
+                           {.count = static_cast<std::uint32_t>(completion.bytes)});
+    } else if (owner_ != nullptr) {
+        // The Data that goes instead retires the advertisement.
+        owner_->copy_only = true;
+    }
+    if (std::exchange(sink_cancelled_, false)) on_sinkavail_cancel();
+}
+
+// --- The owner's wait ---
+
+bool Source::follow(SendCall& call, Instant now) {
+    if (advert_.exposed && !advert_.cancelled) {
+        const bool progress =
+            std::exchange(advert_.reported_at_last_look, advert_.reported) != advert_.reported;
+        const bool at_work = store_ != nullptr && store_->assist(Access::remote_read);
+        if (progress) advert_.last_progress = now;
+        if (progress || (at_work && now - advert_.last_progress < longest_read)) {
+            call.patience = now + patience(policy_, advert_.length, 0);
+        } else if (now >= call.patience) {
+            cancel();
+            backoff_.failed();
+        }
+    }
+    if (advert_.cancelled && advert_.open) {
+        call.copy_only = true;
+        call.patience = never;
+    }
+    return give_back(call);
+}
+
+bool Source::give_back(SendCall& call) {
+    if (writing_) poll_write();
+    if (advert_.exposed || writing_) return false;
+    call.bytes.advance(std::exchange(moved_, 0));
+    call.patience = never;
+    owner_ = nullptr;
+    return true;
+}
+
+bool Source::settle(SendCall& call) {
+    if (owner_ != &call) return true;
+    cancel();
+    return give_back(call);
+}
+
+// --- Hand-back ---
+
+void Source::stop(bool closing) {
+    if (std::exchange(stopped_, true)) return;
+    closing_ = closing;
+    if (store_ != nullptr) {
+        store_->stop_outbound(fabric::stopped_by_source);
+        on_peer_stop(store_->peer_consumed());
+    }
+    pump_slowly();
+}
+
+void Source::on_peer_stop(std::uint64_t consumed) {
+    if (std::exchange(peer_stopped_, true)) return link_.fail(Fault::protocol);
+    stopped_ = true;
+    note_consumed(consumed);
+    // The sink reports its last Read before it tells of its stop.
+    withdraw();
+    replay_known_ = true;
+    tally_.bcopy -= accepted_ - consumed_;
+    pump_slowly();
+}
+
+ConstBytes Source::replay_front() {
+    const ConstBytes next = store_ != nullptr ? store_->sent_at(consumed_) : retained_.at(0);
+    return next.first(std::min(next.size(), replay_left()));
+}
+
+void Source::replayed(std::size_t count) {
+    consumed_ += count;
+    if (store_ == nullptr) retained_.pop(count);
+}
+
+void Source::on_message(const Decoded& message) {
+    // With a Store the stop is instant, so whatever was under way no longer matters.
+    if (replay_known_) return;
+    if (message.header.mid == Mid::invite) {
+        invited_ = true;
+        return;
+    }
+    if (!opened_) return link_.fail(Fault::protocol);
+    switch (message.header.mid) {
+        case Mid::sinkavail:
+            return on_sinkavail(message.body);
+        case Mid::sinkavail_cancel:
+            return on_sinkavail_cancel();
+        case Mid::rdma_rd_compl:
+            return on_read_report(message.body.count);
+        case Mid::consumed:
+            return note_consumed(message.body.offset);
+        case Mid::send_sm:
+            if (!advert_.open) return link_.fail(Fault::protocol);
+            if (!advert_.cancelled) backoff_.failed();
+            if (owner_ != nullptr && advert_.exposed) owner_->copy_only = true;
+            return close_advert();
+        case Mid::mode_change:
+            if (mode_ != FlowMode::buffered || message.body.code != (from_sink | 0x10U)) break;
+            mode_ = FlowMode::combined;
+            return;
+        default:
+            break;
+    }
+    link_.fail(Fault::protocol);
+}
+
+}  // namespace sdp::transfer

@@ -1,0 +1,147 @@
+// The sending half of a connection: BCopy, SrcAvail, and writing into a SinkAvail.
+#pragma once
+
+#include <optional>
+
+#include "transfer/byte_queue.h"
+#include "transfer/call.h"
+#include "transfer/chooser.h"
+#include "transfer/link.h"
+
+namespace sdp::transfer {
+
+// No source has more than this outstanding, so no sink queues more.
+inline constexpr std::size_t max_window = 7 << 19;
+inline constexpr std::size_t min_window = 64 << 10;
+
+class Source {
+public:
+    Source(Link& link, const Policy& policy);
+
+    [[nodiscard]] bool invited() const { return invited_; }
+    [[nodiscard]] bool opened() const { return opened_; }
+    // Says that TCP carries the first `tcp_bytes`, and SDP the rest.
+    void open(std::uint64_t tcp_bytes);
+    // How many bytes may be accepted and not yet consumed.
+    void set_window(std::size_t bytes) { window_ = std::clamp(bytes, min_window, max_window); }
+
+    // Whether send() will look at the time. If not, any value will do.
+    [[nodiscard]] bool needs_time(const SendCall& call) const {
+        return call.bytes.remaining() >= zero_copy_threshold_ || owner_ == &call;
+    }
+    // Takes what it can of the call's bytes.
+    Step send(SendCall& call, Instant now) {
+        if (!needs_time(call) && owner_ == nullptr) [[likely]]
+            return send_copy(call);
+        return send_large(call, now);
+    }
+    // Tries to get the call's buffer back. Only after a yes may the call return.
+    bool settle(SendCall& call);
+    [[nodiscard]] bool holds(const SendCall& call) const { return owner_ == &call; }
+    // Whether poll should report room. If not, writers get news when there is.
+    bool writable();
+    // Accepted and not yet consumed.
+    std::size_t outstanding();
+
+    // Begins the hand-back; `closing` says that it is for shutdown or close.
+    void stop(bool closing);
+    [[nodiscard]] bool stopped() const { return stopped_; }
+    // After stop(): whether it is known what the sink consumed, so that the replay may begin.
+    [[nodiscard]] bool replay_ready() const {
+        return replay_known_ && !advert_.exposed && !writing_;
+    }
+    [[nodiscard]] std::size_t replay_left() const { return accepted_ - consumed_; }
+    // The next bytes to replay. Empty, with bytes left, only if the peer has damaged them.
+    ConstBytes replay_front();
+    void replayed(std::size_t count);
+
+    void on_message(const Decoded& message);
+    void on_peer_stop(std::uint64_t consumed);
+    // Two blocked writers would wait for each other, so the peer's SrcAvail makes ours give way.
+    void on_peer_srcavail(bool held);
+    // Moves on whatever does not need its caller.
+    void pump() {
+        if (unsent_ != 0 || writing_ || stopped_) [[unlikely]]
+            pump_slowly();
+    }
+    // Whether a send must first look for the sink's messages.
+    [[nodiscard]] bool expects_messages() const {
+        return mode_ == FlowMode::pipelined || advert_.open || store_ == nullptr;
+    }
+
+    [[nodiscard]] const Tally& tally() const { return tally_; }
+    [[nodiscard]] const Race& race() const { return race_; }
+    ByteQueue& queue() { return retained_; }
+
+private:
+    // Our SrcAvail. On a Store it can be revoked long before the protocol is done with it.
+    struct Advert {
+        bool open = false;       // the sink may still send something about it
+        bool exposed = false;    // the sink may still read the buffer
+        bool cancelled = false;  // SrcAvailCancel has gone
+        std::uint32_t length = 0;
+        std::uint32_t carried = 0;  // as payload of the SrcAvail itself
+        std::uint32_t reported = 0;
+        std::uint32_t reported_at_last_look = 0;
+        std::uint32_t payloads_since = 0;
+        Instant last_progress{};
+    };
+
+    Step send_copy(SendCall& call);
+    Step send_large(SendCall& call, Instant now);
+    std::optional<Step> try_zero_copy(SendCall& call, Instant now);
+    bool zero_copy_wins(Mode kind, std::size_t size, Instant now);
+    bool advertise(SendCall& call, Instant now);
+    void write_held(SendCall& call);
+    bool follow(SendCall& call, Instant now);
+    bool give_back(SendCall& call);
+    void cancel();
+    void withdraw();
+    void close_advert();
+    void poll_write();
+    void count_payload_message();
+    void change_mode(FlowMode mode);
+    void pump_slowly();
+    void note_consumed(std::uint64_t offset);
+    std::size_t room(std::size_t wanted);
+    void await_room(std::size_t wanted);
+
+    void on_sinkavail(const Body& body);
+    void on_sinkavail_cancel();
+    void on_read_report(std::uint32_t count);
+
+    Link& link_;
+    fabric::Store* const store_;
+    const std::size_t zero_copy_threshold_;
+    std::size_t window_ = min_window;
+    // These two count payload only: bytes that go by zero copy are consumed as they move.
+    std::uint64_t accepted_ = 0;
+    std::uint64_t consumed_ = 0;
+    SendCall* owner_ = nullptr;  // whose buffer the fabric has, or has just had
+    std::size_t moved_ = 0;      // of the owner's bytes, and not yet told to it
+    std::uint32_t non_discards_ = 0;
+    FlowMode mode_ = FlowMode::combined;
+    bool invited_ = false;
+    bool opened_ = false;
+    bool writing_ = false;
+    bool sink_cancelled_ = false;  // while we were writing
+    bool peer_advertises_ = false;
+    bool stopped_ = false;
+    bool closing_ = false;
+    bool stop_told_ = false;
+    bool peer_stopped_ = false;
+    bool replay_known_ = false;
+    std::optional<fabric::Region> held_;  // a fresh SinkAvail
+    Advert advert_;
+    Tally tally_;
+
+    // Without a Store: every byte from `consumed_` on, of which the last `unsent_` await credits.
+    ByteQueue retained_;
+    std::size_t unsent_ = 0;
+
+    const Policy policy_;
+    Race race_;
+    Backoff backoff_;
+};
+
+}  // namespace sdp::transfer
