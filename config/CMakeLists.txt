@@ -1,0 +1,1 @@
+add_library(sdp_config STATIC config.cpp file.cpp parser.cpp rule.cpp settings.cpp words.cpp)
