@@ -1,0 +1,67 @@
+// The board as its readers see it: a header, then an array of Records.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "sdp/record.h"
+
+namespace sdp {
+
+// Readers find the board as a link to "/memfd:NAME (deleted)" in /proc/PID/fd.
+inline constexpr const char* board_name = "libsdp-board";
+inline constexpr std::uint64_t board_magic = 0x6472'616f'6270'6473;  // "sdpboard"
+inline constexpr std::uint32_t board_version = 1;
+inline constexpr std::uint32_t board_capacity = 1U << 18;
+
+// Names an abstract SOCK_SEQPACKET socket. Each new board is sent there, and so outlives its
+// process.
+inline constexpr const char* board_socket_variable = "LIBSDP_SUMMARY_SOCKET";
+
+struct ClosedTotals {
+    std::uint64_t offloaded;
+    std::array<std::uint64_t, 64> by_reason;  // those that never offloaded
+    BytesByMode sent, received;
+};
+static_assert(reason_texts.size() <= ClosedTotals{}.by_reason.size());
+
+struct alignas(4096) BoardHeader {
+    std::uint64_t magic;
+    std::uint32_t version;
+    std::int32_t pid;          // as the process itself sees it
+    std::uint32_t high_water;  // no Record at or beyond this index has been used
+    // Odd while a Record moves into the totals. A reader that sees the same even number before and
+    // after has counted each byte once.
+    std::uint32_t sequence;
+    std::uint64_t unlisted;  // connections that found the board full
+    ClosedTotals closed;
+    std::array<char, 256> program;  // both padded with NULs
+    std::array<char, 1024> config_error;
+};
+static_assert(sizeof(BoardHeader) == 4096);
+
+constexpr std::size_t board_bytes(std::size_t records) {
+    return sizeof(BoardHeader) + records * sizeof(Record);
+}
+
+constexpr BytesByMode& operator+=(BytesByMode& sum, const BytesByMode& more) {
+    sum.tcp += more.tcp;
+    sum.bcopy += more.bcopy;
+    sum.srcavail += more.srcavail;
+    sum.sinkavail += more.sinkavail;
+    return sum;
+}
+
+constexpr void add_closed(ClosedTotals& totals, const Record& record) {
+    const auto reason = static_cast<std::size_t>(record.reason);
+    if (record.was_offloaded != 0) {
+        ++totals.offloaded;
+    } else if (reason < totals.by_reason.size()) {
+        ++totals.by_reason[reason];
+    }
+    totals.sent += record.sent;
+    totals.received += record.received;
+}
+
+}  // namespace sdp
