@@ -1,0 +1,6 @@
+add_subdirectory(common)
+foreach(tool sdp sdpperf)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${tool}/CMakeLists.txt)
+        add_subdirectory(${tool})
+    endif()
+endforeach()
