@@ -1,0 +1,55 @@
+// What one end saw during the measured phase.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "sdp/record.h"
+
+namespace sdp::perf {
+
+template <class Owner>
+struct Field {
+    std::string_view name;
+    std::uint64_t Owner::*member;
+};
+
+inline constexpr auto carriers = std::to_array<Field<BytesByMode>>({
+    {"tcp", &BytesByMode::tcp},
+    {"bcopy", &BytesByMode::bcopy},
+    {"srcavail", &BytesByMode::srcavail},
+    {"sinkavail", &BytesByMode::sinkavail},
+});
+
+inline constexpr auto counters = std::to_array<Field<Record>>({
+    {"adverts", &Record::adverts},
+    {"cancels", &Record::cancels},
+    {"hand_backs", &Record::hand_backs},
+    {"work_requests", &Record::work_requests},
+    {"signalled", &Record::signalled},
+    {"inline_sends", &Record::inline_sends},
+    {"registrations", &Record::registrations},
+    {"wakeups", &Record::wakeups},
+    {"receiver_not_ready", &Record::receiver_not_ready},
+});
+
+inline constexpr auto fabric_names = std::to_array<std::string_view>({"none", "shm", "verbs"});
+
+struct Latency {
+    double mean, p50, p90, p99, p999, max;  // microseconds
+};
+
+struct EndReport {
+    double seconds = 0, cpu_seconds = 0;
+    std::uint64_t sent_bytes = 0, received_bytes = 0;
+    std::optional<Latency> latency;
+    // Summed over the connections. Absent if the library tracked none of them.
+    std::optional<Record> record;
+};
+
+// Adds to `total` what a connection did between two of its records.
+void add_difference(Record& total, const Record& before, const Record& after);
+
+}  // namespace sdp::perf
