@@ -4,3 +4,8 @@ foreach(tool sdp sdpperf)
         add_subdirectory(${tool})
     endif()
 endforeach()
+
+# What users run, without the tests.
+get_property(preload_targets DIRECTORY ../preload PROPERTY BUILDSYSTEM_TARGETS)
+add_custom_target(product)
+add_dependencies(product ${preload_targets} sdp_tool sdpperf)

@@ -1,0 +1,115 @@
+// Whether a preloaded library can reach into a program at all.
+#include "tools/sdp/executable.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <sstream>
+
+#include "config/words.h"
+#include "tools/sdp/fd.h"
+
+namespace sdp::tools {
+namespace {
+
+constexpr int max_interpreters = 4;  // the kernel's limit too
+constexpr std::size_t max_first_line = 256;
+constexpr std::size_t max_section_names = 1 << 16;
+
+bool is_program(const std::string& path) {
+    struct stat status {};
+    return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+           ::access(path.c_str(), X_OK) == 0;
+}
+
+std::string search_path(const std::string& program) {
+    if (program.find('/') != std::string::npos) return is_program(program) ? program : "";
+    const char* variable = std::getenv("PATH");
+    std::istringstream folders{variable != nullptr ? variable : "/bin:/usr/bin"};
+    for (std::string folder; std::getline(folders, folder, ':');) {
+        std::string path = (folder.empty() ? "." : folder) + '/' + program;
+        if (is_program(path)) return path;
+    }
+    return {};
+}
+
+// Shorter than asked for where the file ends.
+std::string read_bytes(const Fd& file, std::uint64_t offset, std::size_t count) {
+    std::string bytes(count, '\0');
+    const ssize_t got = ::pread(file.get(), bytes.data(), count, static_cast<off_t>(offset));
+    bytes.resize(got > 0 ? static_cast<std::size_t>(got) : 0);
+    return bytes;
+}
+
+// Zeroes where the file ends.
+template <class Header>
+Header read_header(const Fd& file, std::uint64_t table, std::size_t index) {
+    Header header{};
+    const std::string bytes = read_bytes(file, table + index * sizeof header, sizeof header);
+    std::memcpy(&header, bytes.data(), bytes.size());
+    return header;
+}
+
+std::string loader_of(const Fd& file, const Elf64_Ehdr& elf) {
+    for (std::size_t index = 0; index < elf.e_phnum; ++index) {
+        const auto segment = read_header<Elf64_Phdr>(file, elf.e_phoff, index);
+        if (segment.p_type != PT_INTERP) continue;
+        return read_bytes(file, segment.p_offset, std::min(segment.p_filesz, max_first_line));
+    }
+    return {};
+}
+
+bool is_go(const Fd& file, const Elf64_Ehdr& elf) {
+    const auto table = read_header<Elf64_Shdr>(file, elf.e_shoff, elf.e_shstrndx);
+    const std::string names =
+        read_bytes(file, table.sh_offset, std::min(table.sh_size, max_section_names));
+    return names.find(".go.buildinfo") != std::string::npos ||
+           names.find(".note.go.buildid") != std::string::npos;
+}
+
+// The loader ignores LD_PRELOAD whenever exec changes the process's privileges.
+std::string privilege_obstacle(const std::string& path) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0) return {};
+    if ((status.st_mode & S_ISUID) != 0 && status.st_uid != ::getuid()) return "is setuid";
+    if ((status.st_mode & S_ISGID) != 0 && status.st_gid != ::getgid()) return "is setgid";
+    const bool has_capabilities = ::getxattr(path.c_str(), "security.capability", nullptr, 0) > 0;
+    return has_capabilities && ::getuid() != 0 ? "has file capabilities" : "";
+}
+
+std::string elf_obstacle(const Fd& file) {
+    const auto elf = read_header<Elf64_Ehdr>(file, 0, 0);
+    if (std::memcmp(elf.e_ident, ELFMAG, SELFMAG) != 0) return {};
+    if (elf.e_ident[EI_CLASS] != ELFCLASS64) return "is a 32-bit program";
+    if (is_go(file, elf)) return "is a Go program, which makes its own system calls";
+    const std::string loader = loader_of(file, elf);
+    if (loader.empty()) return "is statically linked";
+    return loader.find("ld-musl") != std::string::npos ? "uses musl, not glibc" : "";
+}
+
+std::string obstacle(const std::string& program, int interpreters) {
+    const std::string path = search_path(program);
+    if (path.empty() || interpreters > max_interpreters) return {};
+    const Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+    const std::string start = read_bytes(file, 0, max_first_line);
+    if (start.starts_with("#!")) {
+        std::string_view line = std::string_view{start}.substr(2, start.find('\n') - 2);
+        std::string interpreter{config::take_word(line)};
+        if (interpreter.ends_with("/env")) interpreter = config::take_word(line);
+        const std::string found = obstacle(interpreter, interpreters + 1);
+        return found.empty() ? "" : fmt::format("is run by {}, which {}", interpreter, found);
+    }
+    const std::string privileged = privilege_obstacle(path);
+    return privileged.empty() ? elf_obstacle(file) : privileged;
+}
+
+}  // namespace
+
+std::string obstacle_to_preloading(const std::string& program) { return obstacle(program, 0); }
+
+}  // namespace sdp::tools

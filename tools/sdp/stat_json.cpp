@@ -1,0 +1,100 @@
+// `sdp stat` as JSON.
+#include "config/settings.h"
+#include "tools/sdp/json.h"
+#include "tools/sdp/stat_formats.h"
+
+namespace sdp::tools {
+namespace {
+
+constexpr auto counters = std::to_array<std::pair<const char*, std::uint64_t Record::*>>({
+    {"srcavail_threshold", &Record::srcavail_threshold},
+    {"sinkavail_threshold", &Record::sinkavail_threshold},
+    {"adverts", &Record::adverts},
+    {"cancels", &Record::cancels},
+    {"hand_backs", &Record::hand_backs},
+    {"work_requests", &Record::work_requests},
+    {"signalled", &Record::signalled},
+    {"inline_sends", &Record::inline_sends},
+    {"registrations", &Record::registrations},
+    {"wakeups", &Record::wakeups},
+    {"receiver_not_ready", &Record::receiver_not_ready},
+});
+
+Json by_mode(const BytesByMode& counts) {
+    Json json;
+    for (const auto& [name, bytes] : carriers) json[std::string{name}] = counts.*bytes;
+    return json;
+}
+
+Json connection_json(const Process& process, const Connection& connection) {
+    const Record& record = connection.record;
+    const Reason limiting = connection.offloaded() ? record.zero_copy_reason : record.reason;
+    Json json;
+    json["pid"] = process.pid;
+    json["program"] = process.program;
+    json["fd"] = record.fd;
+    json["role"] = record.accepted != 0 ? "server" : "client";
+    json["local"] = connection.socket ? Json(connection.socket->local.text) : Json();
+    json["remote"] = connection.socket ? Json(connection.socket->remote.text) : Json();
+    json["offloaded"] = connection.offloaded();
+    json["sending"] = record.sending != 0;
+    json["receiving"] = record.receiving != 0;
+    json["was_offloaded"] = record.was_offloaded != 0;
+    json["fabric"] = connection.fabric();
+    json["reason"] = describe(record.reason).code;
+    json["zero_copy_reason"] = describe(record.zero_copy_reason).code;
+    json["advice"] = describe(limiting).advice;
+    if (record.reason == Reason::config_error) json["config_error"] = process.config_error;
+    json["mode"] =
+        record.mode < config::mode_names.size() ? config::mode_names[record.mode] : "unknown";
+    json["sent"] = by_mode(record.sent);
+    json["received"] = by_mode(record.received);
+    json["sent_per_second"] = by_mode(connection.sent_per_second);
+    json["received_per_second"] = by_mode(connection.received_per_second);
+    for (const auto& [name, count] : counters) json[name] = record.*count;
+    return json;
+}
+
+Json process_json(const Process& process) {
+    Json closed;
+    closed["offloaded"] = process.closed.offloaded;
+    for (std::size_t number = 0; number < process.closed.by_reason.size(); ++number) {
+        const std::uint64_t count = process.closed.by_reason[number];
+        const std::string code{describe(static_cast<Reason>(number)).code};
+        if (count != 0) closed[code] = closed.value(code, std::uint64_t{0}) + count;
+    }
+    Json json;
+    json["pid"] = process.pid;
+    json["program"] = process.program;
+    json["config_error"] = process.config_error.empty() ? Json() : Json(process.config_error);
+    json["closed"] = std::move(closed);
+    json["unlisted"] = process.unlisted;
+    json["sent"] = by_mode(process.sent);
+    json["received"] = by_mode(process.received);
+    return json;
+}
+
+}  // namespace
+
+std::string survey_json(const Survey& survey, bool compact) {
+    Json json;
+    json["connections"] = Json::array();
+    json["processes"] = Json::array();
+    for (const Process& process : survey) {
+        for (const Connection& connection : process.connections) {
+            json["connections"].push_back(connection_json(process, connection));
+        }
+        json["processes"].push_back(process_json(process));
+    }
+    return json_text(json, compact);
+}
+
+std::string reasons_json() {
+    Json json;
+    for (const auto& [code, advice] : reason_texts) {
+        if (!advice.empty()) json["reasons"][std::string{code}] = advice;
+    }
+    return json_text(json);
+}
+
+}  // namespace sdp::tools

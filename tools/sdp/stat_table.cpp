@@ -1,0 +1,138 @@
+// `sdp stat` for people.
+#include <fmt/format.h>
+
+#include <set>
+
+#include "config/settings.h"
+#include "tools/common/table.h"
+#include "tools/common/text.h"
+#include "tools/sdp/stat_formats.h"
+
+namespace sdp::tools {
+namespace {
+
+using Reasons = std::set<Reason>;
+constexpr auto right = Table::Align::right;
+
+std::string bytes_cell(std::uint64_t bytes, std::uint64_t rate) {
+    if (bytes == 0) return "-";
+    const std::string total = short_bytes(static_cast<double>(bytes));
+    return rate == 0 ? total
+                     : fmt::format("{} {}/s", total, short_bytes(static_cast<double>(rate)));
+}
+
+std::string thresholds_cell(const Connection& connection) {
+    const Record& record = connection.record;
+    if (!connection.offloaded()) return "-";
+    if (record.mode != 0 && record.mode < config::mode_names.size()) {
+        return fmt::format("{} forced", config::mode_names[record.mode]);
+    }
+    const auto size = [](std::uint64_t bytes) {
+        return bytes >= INT64_MAX ? "never" : short_bytes(static_cast<double>(bytes));
+    };
+    return size(record.srcavail_threshold) + '/' + size(record.sinkavail_threshold);
+}
+
+std::string open_connections(const Survey& survey, Reasons& reasons) {
+    Table table{{{"PID", right},
+                 {"PROGRAM"},
+                 {"LOCAL"},
+                 {"REMOTE"},
+                 {"FABRIC"},
+                 {"BCOPY", right},
+                 {"SRCAVAIL", right},
+                 {"SINKAVAIL", right},
+                 {"TCP", right},
+                 {"THRESHOLDS"},
+                 {"REASON"}}};
+    for (const Process& process : survey) {
+        for (const Connection& each : process.connections) {
+            const Record& record = each.record;
+            std::vector<std::string> cells{std::to_string(process.pid), process.program,
+                                           each.socket ? each.socket->local.text : "-",
+                                           each.socket ? each.socket->remote.text : "-",
+                                           std::string{each.offloaded() ? each.fabric() : "tcp"}};
+            for (const auto& [name, bytes] : carriers) {
+                cells.push_back(
+                    bytes_cell(record.sent.*bytes + record.received.*bytes,
+                               each.sent_per_second.*bytes + each.received_per_second.*bytes));
+            }
+            cells.push_back(thresholds_cell(each));
+            const Reason reason = each.offloaded() ? record.zero_copy_reason : record.reason;
+            cells.emplace_back(reason == Reason::none ? "-" : describe(reason).code);
+            reasons.insert(reason);
+            table.add_row(std::move(cells));
+        }
+    }
+    return table.empty() ? "No open connections.\n" : table.text();
+}
+
+std::string closed_connections(const Survey& survey, Reasons& reasons) {
+    Table table{{{"PID", right}, {"PROGRAM"}, {"CLOSED CONNECTIONS"}}};
+    for (const Process& process : survey) {
+        std::vector<std::string> counts;
+        const ClosedTotals& closed = process.closed;
+        if (closed.offloaded != 0) counts.push_back(fmt::format("{} offloaded", closed.offloaded));
+        for (std::size_t number = 0; number < closed.by_reason.size(); ++number) {
+            if (closed.by_reason[number] == 0) continue;
+            const auto reason = static_cast<Reason>(number);
+            counts.push_back(fmt::format("{} {}", closed.by_reason[number], describe(reason).code));
+            reasons.insert(reason);
+        }
+        if (counts.empty()) continue;
+        table.add_row({std::to_string(process.pid), process.program,
+                       fmt::format("{}", fmt::join(counts, ", "))});
+    }
+    return table.empty() ? "" : '\n' + table.text();
+}
+
+std::string advice(const Reasons& reasons) {
+    std::size_t width = 0;
+    for (const Reason reason : reasons) width = std::max(width, describe(reason).code.size() + 2);
+    std::string text;
+    for (const Reason reason : reasons) {
+        const ReasonText about = describe(reason);
+        if (about.advice.empty()) continue;
+        text += fmt::format("{:{}}{}\n", about.code, width, wrapped(about.advice, width));
+    }
+    return text;
+}
+
+std::string troubles(const Survey& survey) {
+    std::string text;
+    for (const Process& process : survey) {
+        const std::string who = fmt::format("{} ({})", printable(process.program), process.pid);
+        if (!process.config_error.empty()) {
+            text += fmt::format("{}: {}\n", who, printable(process.config_error));
+        }
+        if (process.unlisted != 0) {
+            text += fmt::format("{}: {} connections were not listed; a process lists up to {}.\n",
+                                who, process.unlisted, board_capacity);
+        }
+    }
+    return text;
+}
+
+}  // namespace
+
+std::string survey_table(const Survey& survey) {
+    if (survey.empty()) {
+        return "No matching process has made a connection under libsdp. Start one with 'sdp run "
+               "PROGRAM'.\nOnly root sees other users' processes, and those that changed user.\n";
+    }
+    Reasons reasons;
+    std::string text = open_connections(survey, reasons);
+    text += closed_connections(survey, reasons);
+    const std::string notes = advice(reasons) + troubles(survey);
+    return notes.empty() ? text : text + '\n' + notes;
+}
+
+std::string reasons_table() {
+    Reasons all;
+    for (std::size_t number = 0; number < reason_texts.size(); ++number) {
+        all.insert(static_cast<Reason>(number));
+    }
+    return advice(all);
+}
+
+}  // namespace sdp::tools

@@ -1,0 +1,203 @@
+// Finds the preloaded processes that this user may see, and their connections. Any process may end
+// between two steps, so a failure to read /proc only leaves that process out.
+#include "tools/sdp/survey.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <climits>
+#include <fstream>
+#include <map>
+#include <memory>
+
+#include "config/words.h"
+#include "tools/sdp/board_reader.h"
+#include "tools/sdp/fd.h"
+
+namespace sdp::tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The entries that are numbers, in rising order.
+std::vector<int> numbers_in(const fs::path& directory) {
+    const auto close_listing = [](DIR* listing) { ::closedir(listing); };
+    const std::unique_ptr<DIR, decltype(close_listing)> listing{::opendir(directory.c_str())};
+    std::vector<int> numbers;
+    while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr) {
+        if (const auto number = config::parse_number(entry->d_name, INT_MAX)) {
+            numbers.push_back(static_cast<int>(*number));
+        }
+    }
+    std::ranges::sort(numbers);
+    return numbers;
+}
+
+std::string link_target(const fs::path& link) {
+    std::error_code ignored;
+    return fs::read_symlink(link, ignored);
+}
+
+// The last number on the NSpid line. A container's processes know themselves by that one.
+int pid_in_own_namespace(const fs::path& process, int pid) {
+    std::ifstream status{process / "status"};
+    for (std::string line; std::getline(status, line);) {
+        if (line.starts_with("NSpid:")) return std::stoi(line.substr(line.rfind('\t')));
+    }
+    return pid;
+}
+
+// Merely opening some files has effects, so the descriptor is pinned and looked at again first.
+Fd open_if_board(const fs::path& link) {
+    static const std::string target = fmt::format("/memfd:{} (deleted)", board_name);
+    if (link_target(link) != target) return {};
+    const Fd pinned{::open(link.c_str(), O_PATH | O_CLOEXEC)};
+    const std::string again = fmt::format("/proc/self/fd/{}", pinned.get());
+    if (link_target(again) != target) return {};
+    return Fd{::open(again.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)};
+}
+
+struct FoundBoard {
+    int pid;
+    fs::path folder;
+    Fd fd;
+    BoardCopy copy;
+};
+
+std::optional<FoundBoard> find_board(int pid) {
+    const fs::path folder = fmt::format("/proc/{}", pid);
+    const std::vector<int> descriptors = numbers_in(folder / "fd");
+    // The library's descriptors sit high.
+    for (auto number = descriptors.rbegin(); number != descriptors.rend(); ++number) {
+        Fd fd = open_if_board(folder / "fd" / std::to_string(*number));
+        if (!fd) continue;
+        auto copy = read_board(fd.get());
+        // `sdp run --summary` holds other processes' boards, as does a child just after vfork.
+        if (copy && copy->own_pid == pid_in_own_namespace(folder, pid)) {
+            return FoundBoard{pid, folder, std::move(fd), std::move(*copy)};
+        }
+    }
+    return std::nullopt;
+}
+
+// Reads each network namespace's table once.
+class SocketFinder {
+public:
+    // By serial.
+    std::map<std::uint32_t, TcpSocket> sockets_of(const FoundBoard& board) {
+        std::map<std::uint32_t, TcpSocket> sockets;
+        if (board.copy.records.empty()) return sockets;
+        const auto [table, fresh] = tables_.try_emplace(link_target(board.folder / "ns/net"));
+        if (fresh || table->second.empty()) table->second = read_tcp_table(board.folder);
+        for (const Record& record : board.copy.records) {
+            const std::string target = link_target(board.folder / "fd" / std::to_string(record.fd));
+            if (!target.starts_with("socket:[")) continue;
+            const auto socket = table->second.find(std::stoull(target.substr(8)));
+            if (socket != table->second.end()) sockets.emplace(record.serial, socket->second);
+        }
+        return sockets;
+    }
+
+private:
+    std::map<std::string, TcpTable> tables_;
+};
+
+bool admits_program(const Filter& filter, const std::string& program) {
+    return filter.programs.empty() || std::ranges::any_of(filter.programs, [&](const auto& glob) {
+               return glob == program || ::fnmatch(glob.c_str(), program.c_str(), 0) == 0;
+           });
+}
+
+bool admits_ports(const Filter& filter, const std::optional<TcpSocket>& socket) {
+    return filter.ports.empty() || std::ranges::any_of(filter.ports, [&](int port) {
+               return socket && (socket->local.port == port || socket->remote.port == port);
+           });
+}
+
+bool is_connection(const Connection& connection) {
+    if (connection.socket) return !connection.socket->listening;
+    const Record& record = connection.record;
+    return record.was_offloaded != 0 || record.sent.tcp != 0 || record.received.tcp != 0;
+}
+
+std::optional<Process> look_at(const FoundBoard& board, const Filter& filter,
+                               SocketFinder& finder) {
+    // A descriptor's number belongs to a Record only if that is still there after the look-up.
+    const auto sockets = finder.sockets_of(board);
+    const auto copy = read_board(board.fd.get());
+    if (!copy) return std::nullopt;
+    Process process{.pid = board.pid,
+                    .program = copy->program,
+                    .config_error = copy->config_error,
+                    .connections = {},
+                    .closed = copy->closed,
+                    .sent = copy->closed.sent,
+                    .received = copy->closed.received,
+                    .unlisted = copy->unlisted,
+                    .seen = std::chrono::steady_clock::now()};
+    for (const Record& record : copy->records) {
+        process.sent += record.sent;
+        process.received += record.received;
+        Connection connection{.record = record, .socket = std::nullopt};
+        if (const auto found = sockets.find(record.serial); found != sockets.end()) {
+            connection.socket = found->second;
+        }
+        if (is_connection(connection) && admits_ports(filter, connection.socket)) {
+            process.connections.push_back(std::move(connection));
+        }
+    }
+    if (!filter.ports.empty() && process.connections.empty()) return std::nullopt;
+    std::ranges::sort(process.connections, {}, [](const auto& each) { return each.record.serial; });
+    return process;
+}
+
+BytesByMode per_second(const BytesByMode& later, const BytesByMode& earlier, double seconds) {
+    BytesByMode rate{};
+    for (const auto& [name, bytes] : carriers) {
+        const auto moved =
+            static_cast<double>(later.*bytes - std::min(later.*bytes, earlier.*bytes));
+        rate.*bytes = static_cast<std::uint64_t>(std::min(moved / seconds, 1e18));
+    }
+    return rate;
+}
+
+}  // namespace
+
+std::string_view Connection::fabric() const {
+    if (!offloaded()) return "none";
+    return record.fabric == FabricKind::verbs ? "verbs" : "shm";
+}
+
+Survey take_survey(const Filter& filter) {
+    Survey survey;
+    SocketFinder finder;
+    for (const int pid : numbers_in("/proc")) {
+        if (!filter.pids.empty() && std::ranges::count(filter.pids, pid) == 0) continue;
+        const auto board = find_board(pid);
+        if (!board || !admits_program(filter, board->copy.program)) continue;
+        if (auto process = look_at(*board, filter, finder)) survey.push_back(std::move(*process));
+    }
+    return survey;
+}
+
+void add_rates(Survey& later, const Survey& earlier) {
+    for (Process& process : later) {
+        const auto before = std::ranges::lower_bound(earlier, process.pid, {}, &Process::pid);
+        if (before == earlier.end() || before->pid != process.pid) continue;
+        const double seconds = std::chrono::duration<double>{process.seen - before->seen}.count();
+        std::map<std::uint32_t, Record> old;
+        for (const Connection& each : before->connections) old[each.record.serial] = each.record;
+        for (Connection& each : process.connections) {
+            const auto from = old.find(each.record.serial);
+            if (from == old.end()) continue;
+            each.sent_per_second = per_second(each.record.sent, from->second.sent, seconds);
+            each.received_per_second =
+                per_second(each.record.received, from->second.received, seconds);
+        }
+    }
+}
+
+}  // namespace sdp::tools

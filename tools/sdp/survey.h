@@ -1,0 +1,58 @@
+// Finds the preloaded processes that this user may see, and their connections.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sdp/board_layout.h"
+#include "tools/sdp/tcp_table.h"
+
+namespace sdp::tools {
+
+struct Carrier {
+    std::string_view name;
+    std::uint64_t BytesByMode::*bytes;
+};
+inline constexpr std::array<Carrier, 4> carriers{{{"bcopy", &BytesByMode::bcopy},
+                                                  {"srcavail", &BytesByMode::srcavail},
+                                                  {"sinkavail", &BytesByMode::sinkavail},
+                                                  {"tcp", &BytesByMode::tcp}}};
+
+struct Connection {
+    Record record{};
+    std::optional<TcpSocket> socket;  // unknown once it is reset, or its descriptor is closed
+    BytesByMode sent_per_second{}, received_per_second{};
+
+    [[nodiscard]] bool offloaded() const { return record.sending != 0 || record.receiving != 0; }
+    // What carries it at present: "shm", "verbs", or "none" on TCP.
+    [[nodiscard]] std::string_view fabric() const;
+};
+
+struct Process {
+    int pid = 0;
+    std::string program;
+    std::string config_error;
+    std::vector<Connection> connections;
+    ClosedTotals closed{};
+    BytesByMode sent{}, received{};  // by all its connections ever, whatever the filter
+    std::uint64_t unlisted = 0;
+    std::chrono::steady_clock::time_point seen;
+};
+
+// An empty list admits everything.
+struct Filter {
+    std::vector<int> pids;
+    std::vector<std::string> programs;  // fnmatch patterns
+    std::vector<int> ports;             // at either end
+};
+
+// In order of pid.
+using Survey = std::vector<Process>;
+
+Survey take_survey(const Filter& filter);
+void add_rates(Survey& later, const Survey& earlier);
+
+}  // namespace sdp::tools
