@@ -103,6 +103,10 @@ public:
     // Whether remote reads and writes can work at all with this peer.
     [[nodiscard]] virtual bool can_copy_directly() const = 0;
 
+    // Without a Store: ends the channel now. Afterwards nothing touches an exposed or local buffer,
+    // and a pending Read or Write is refused.
+    virtual void disconnect() {}
+
     // For spinning; needs no lock. May say true in vain, but never false when a call would find
     // something new for `side`.
     [[nodiscard]] virtual bool has_news(Side side) const = 0;

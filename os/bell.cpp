@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
 
 #include <charconv>
@@ -109,17 +110,18 @@ bool Bell::prepare_to_ring() noexcept {
     return *ringer || ringer->adopt(datagram_socket());
 }
 
-void Bell::ring(std::uint64_t id, std::uint32_t cookie) noexcept {
+bool Bell::ring(std::uint64_t id, std::uint32_t cookie) noexcept {
     const AbstractName name = name_of(id);
     const auto send = [&] {
         return sys(SYS_sendto, ringer->get(), &cookie, sizeof cookie, MSG_DONTWAIT | MSG_NOSIGNAL,
                    name.address(), name.size());
     };
-    if (send() != -EAGAIN) return;
+    if (const long sent = send(); sent != -EAGAIN) return sent != -ECONNREFUSED;
     const std::lock_guard hold{ringer_lock};
     if (ringer_is_clogged()) replace_ringer();
     // If this fails too, the bell's own queue is full, which its owner will notice.
     send();
+    return true;
 }
 
 void Bell::after_fork_in_child() noexcept { ringer_lock.reset(); }

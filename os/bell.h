@@ -58,7 +58,8 @@ public:
 
     // Makes sure that ring() has what it needs.
     static bool prepare_to_ring() noexcept;
-    static void ring(std::uint64_t id, std::uint32_t cookie) noexcept;
+    // False if nobody owns that bell.
+    static bool ring(std::uint64_t id, std::uint32_t cookie) noexcept;
     static void after_fork_in_child() noexcept;
 
 private:

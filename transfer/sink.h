@@ -51,6 +51,9 @@ public:
     void skip_leftovers(std::size_t count);
     void receive_leftovers(ReceiveCall& call);
 
+    // After the channel was disconnected: gives up on the peer's answers.
+    void abort() { close_loan(); }
+
     void on_message(const Decoded& message);
     void on_payload(ConstBytes payload) {
         if (!seam_ || advert_.length != 0) [[unlikely]]

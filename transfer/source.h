@@ -55,6 +55,9 @@ public:
     ConstBytes replay_front();
     void replayed(std::size_t count);
 
+    // After the channel was disconnected: gives up on the peer's answers.
+    void abort() { close_advert(); }
+
     void on_message(const Decoded& message);
     void on_peer_stop(std::uint64_t consumed);
     // Two blocked writers would wait for each other, so the peer's SrcAvail makes ours give way.

@@ -59,6 +59,7 @@ bool DirectCopy::succeeded(long result) {
 
 std::optional<Region> DirectCopy::expose(Bytes buffer, Access access) {
     if (!possible()) return std::nullopt;
+    peer_.admit();
     Exposed& own = exposed(access);
     last_key_ = (last_key_ + 1) & key_mask;
     own.buffer = buffer;
@@ -119,6 +120,7 @@ bool DirectCopy::has_news(Side side) const {
 // --- The end that copies ---
 
 void DirectCopy::offer_share(CopySlot& slot, std::size_t offset, ConstBytes local, Side helper) {
+    peer_.admit();
     slot.share_offset.store(static_cast<std::uint32_t>(offset), std::memory_order_relaxed);
     slot.share_length.store(static_cast<std::uint32_t>(local.size()), std::memory_order_relaxed);
     slot.share_address.store(reinterpret_cast<std::uintptr_t>(local.data()),

@@ -2,6 +2,7 @@
 #include "fabric/shm/peer.h"
 
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/uio.h>
 
 #include <ctime>
@@ -10,6 +11,8 @@
 
 namespace sdp::fabric::shm {
 namespace {
+
+constinit std::atomic<const Peer*> admitted{nullptr};
 
 long copy(long call, pid_t pid, std::uint64_t address, const void* local, std::size_t size) {
     const iovec here{const_cast<void*>(local), size};
@@ -22,9 +25,20 @@ long copy(long call, pid_t pid, std::uint64_t address, const void* local, std::s
 
 }  // namespace
 
-Peer::Peer(pid_t pid, bool same_user, std::uint64_t service_bell)
-    : pid_{pid}, same_user_{same_user}, service_bell_{service_bell} {
+Peer::Peer(pid_t pid, bool same_user, bool admit)
+    : pid_{pid}, same_user_{same_user}, admit_{admit} {
     if (pid > 0) pidfd_.adopt(os::sys(SYS_pidfd_open, pid, 0));
+}
+
+Peer::~Peer() {
+    const Peer* self = this;
+    if (admitted.compare_exchange_strong(self, nullptr)) os::sys(SYS_prctl, PR_SET_PTRACER, 0);
+}
+
+void Peer::admit() const {
+    if (!admit_ || admitted.load(std::memory_order_relaxed) == this) return;
+    admitted.store(this, std::memory_order_relaxed);
+    os::sys(SYS_prctl, PR_SET_PTRACER, pid_);
 }
 
 bool Peer::alive() const {

@@ -11,16 +11,20 @@ namespace sdp::fabric::shm {
 
 class Peer {
 public:
-    // `pid` is 0 for a process outside our PID namespace. `service_bell` is the bell of its service
-    // thread, and tells it from an earlier process of the same number.
-    Peer(pid_t pid, bool same_user, std::uint64_t service_bell);
+    // `pid` is 0 for a process outside our PID namespace. With `admit`, Yama is told to let the
+    // peer reach our memory, which also lets it debug us.
+    Peer(pid_t pid, bool same_user, bool admit);
+    Peer(const Peer&) = delete;
+    Peer& operator=(const Peer&) = delete;
+    ~Peer();
 
     [[nodiscard]] pid_t pid() const { return pid_; }
-    [[nodiscard]] std::uint64_t service_bell() const { return service_bell_; }
     // Becomes readable when the process dies; -1 if there is no way to watch it.
     [[nodiscard]] int pidfd() const { return pidfd_.get(); }
     [[nodiscard]] bool may_copy() const { return same_user_ && pidfd_; }
     [[nodiscard]] bool alive() const;
+    // To be called before the peer is asked to copy: Yama admits one process at a time.
+    void admit() const;
 
     // Each gives 0 if all bytes moved, and else a negative errno.
     long read(std::uint64_t address, void* into, std::size_t size) const;
@@ -29,7 +33,7 @@ public:
 private:
     pid_t pid_;
     bool same_user_;
-    std::uint64_t service_bell_;
+    bool admit_;
     os::OwnFd pidfd_;
 };
 

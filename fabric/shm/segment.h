@@ -22,6 +22,8 @@ struct alignas(line_pair) WakeState {
     std::array<std::atomic<std::uint64_t>, 2> bell;
     std::atomic<std::uint64_t> wake_at_consumed;
     std::atomic<std::uint32_t> copies_denied;
+    std::atomic<std::uint32_t> cookie;        // what this end's bells are rung with
+    std::atomic<std::uint64_t> service_bell;  // 0 until this end has arrived
 };
 
 // One exposed buffer, and a request to its owner to do half of the copying.

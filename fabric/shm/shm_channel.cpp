@@ -16,12 +16,12 @@ Control& control_of(const os::Mapping& segment) {
 }  // namespace
 
 ShmChannel::ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> peer,
-                       std::uint32_t cookie)
+                       std::uint32_t cookie, std::uint64_t service_bell)
     : segment_{std::move(segment)},
       peer_{std::move(peer)},
       outbound_{control_of(segment_).lanes[end]},
       inbound_{control_of(segment_).lanes[1 - end]},
-      waker_{control_of(segment_).ends[end], control_of(segment_).ends[1 - end], cookie, counters_},
+      waker_{control_of(segment_).ends[end], control_of(segment_).ends[1 - end], counters_},
       scan_{segment_.data(), 1 - end, 0},
       unconsumed_{scan_},
       watched_{scan_.watched()},
@@ -30,6 +30,8 @@ ShmChannel::ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> 
     limits_ = {
         .max_message = LaneWriter::max_payload + 16, .max_region = max_region, .receives = 0};
     store_ = this;
+    waker_.own().cookie.store(cookie);
+    waker_.own().service_bell.store(service_bell);
 }
 
 // --- Sending ---
@@ -75,7 +77,7 @@ ConstBytes ShmChannel::sent_at(std::uint64_t offset) {
 bool ShmChannel::trim() {
     if (!writer_.trim()) return false;
     // An idle application would never follow the jump out of the last large block.
-    waker_.ring(peer_->service_bell());
+    waker_.ring_service();
     return true;
 }
 
@@ -176,7 +178,7 @@ unsigned ShmChannel::stop(LaneState& lane, unsigned bits) {
     waker_.peer().stop_count.fetch_add(1);
     waker_.wake(both_sides);
     // The peer's service thread has a replay to start, or a channel to let go of.
-    if (bits != stopped_by_source) waker_.ring(peer_->service_bell());
+    if (bits != stopped_by_source) waker_.ring_service();
     return before;
 }
 

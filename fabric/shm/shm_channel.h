@@ -13,9 +13,10 @@ namespace sdp::fabric::shm {
 
 class ShmChannel final : public Channel, private Store {
 public:
-    // `end` is 0 for the process that made the segment, and 1 for the other. The peer wants its
-    // bells rung with `cookie`.
-    ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> peer, std::uint32_t cookie);
+    // `end` is 0 for the process that made the segment, and 1 for the other. The peer rings our
+    // bells with `cookie`, and `service_bell` for what cannot wait for our application.
+    ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> peer, std::uint32_t cookie,
+               std::uint64_t service_bell = 0);
 
     [[nodiscard]] const Peer& peer() const { return *peer_; }
     [[nodiscard]] bool copies_denied() const { return copy_.denied(); }

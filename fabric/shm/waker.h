@@ -10,8 +10,8 @@ namespace sdp::fabric::shm {
 
 class Waker {
 public:
-    Waker(WakeState& own, WakeState& peer, std::uint32_t peer_cookie, Counters& counters)
-        : own_{own}, peer_{peer}, cookie_{peer_cookie}, counters_{counters} {}
+    Waker(WakeState& own, WakeState& peer, Counters& counters)
+        : own_{own}, peer_{peer}, counters_{counters} {}
 
     [[nodiscard]] WakeState& own() const { return own_; }
     [[nodiscard]] WakeState& peer() const { return peer_; }
@@ -50,9 +50,11 @@ public:
     }
 
     void ring(std::uint64_t bell) {
-        os::Bell::ring(bell, cookie_);
+        if (bell == 0) return;
+        os::Bell::ring(bell, peer_.cookie.load(std::memory_order_relaxed));
         ++counters_.wakeups;
     }
+    void ring_service() { ring(peer_.service_bell.load()); }
 
 private:
     static constexpr std::uint32_t mask(Side side) { return side | side << 2U; }
@@ -68,7 +70,6 @@ private:
 
     WakeState& own_;
     WakeState& peer_;
-    std::uint32_t cookie_;
     Counters& counters_;
 };
 
