@@ -12,12 +12,10 @@ void add_run(Command& sdp);
 void add_stat(Command& sdp);
 void add_doctor(Command& sdp);
 void add_config(Command& sdp);
+void add_tune(Command& sdp);
 
 inline constexpr std::array commands{
-    add_run,
-    add_stat,
-    add_doctor,
-    add_config,
+    add_run, add_stat, add_doctor, add_config, add_tune,
 };
 
 }  // namespace sdp::tools
