@@ -1,0 +1,70 @@
+"""Measurements by the project's own programs."""
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rig import Rig, Sample, run, two_cpus
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One thing to measure in each round. Rows that need the same one share it by its key."""
+    key: str
+    measure: Callable[[Rig], Sample]
+
+
+def sdpperf(mode: str, options: str, length_factor: float = 1) -> Probe:
+    def measure(rig: Rig) -> Sample:
+        cpus = two_cpus()
+        words = options.replace("ONE_CPU", str(cpus[0])).split()
+        result = json.loads(run(
+            ["taskset", "-c", ",".join(map(str, cpus)), rig.build / "sdpperf", "--json",
+             "--mode", mode, "--length", rig.seconds * length_factor,
+             "--warmup", max(0.05, rig.seconds * length_factor / 6), *words],
+            rig.environment(library=mode != "tcp")))
+        sample = {"rate": result["messages_per_second"], "cpu_ns": result["cpu_ns_per_message"]}
+        if result["latency_us"]:
+            sample["median_us"] = result["latency_us"]["p50"]
+        for carrier, count in result["carried"].items():
+            sample[f"share_{carrier}"] = count / result["bytes"]
+        return sample
+
+    return Probe(f"sdpperf --mode {mode} {options}", measure)
+
+
+def bare(way: str, size: int) -> Probe:
+    def measure(rig: Rig) -> Sample:
+        return dict(json.loads(run([rig.build / "bench_bare_limit", way, size, rig.seconds],
+                                   rig.environment(library=False))))
+
+    return Probe(f"bench_bare_limit {way} {size}", measure)
+
+
+def measure_idle(rig: Rig) -> Sample:
+    # Offloading at once only shortens the setting-up.
+    return dict(json.loads(run(
+        [rig.build / "bench_idle_connections", rig.idle_connections, rig.seconds],
+        rig.environment(library=True, LIBSDP_OFFLOAD_AFTER="0"))))
+
+
+def measure_start(rig: Rig) -> Sample:
+    plain, preloaded = rig.environment(library=False), rig.environment(library=True)
+
+    def start_ms(env: dict[str, str]) -> float:
+        began = time.perf_counter()
+        os.waitpid(os.posix_spawn("/bin/true", ["true"], env), 0)
+        return (time.perf_counter() - began) * 1e3
+
+    def extra_entries(folder: str) -> int:
+        return len(run(["ls", folder], preloaded).split()) - len(run(["ls", folder], plain).split())
+
+    extra_ms = [start_ms(preloaded) - start_ms(plain) for _ in range(int(rig.seconds * 1000))]
+    return {"extra_ms": statistics.median(extra_ms), "threads": extra_entries("/proc/self/task"),
+            "descriptors": extra_entries("/proc/self/fd")}
+
+
+IDLE = Probe("bench_idle_connections", measure_idle)
+START = Probe("starting /bin/true", measure_start)
