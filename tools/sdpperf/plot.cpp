@@ -103,7 +103,8 @@ std::string plot_script(const Comparison& comparison) {
         "set terminal pngcairo noenhanced size {},{} font 'sans,10'\n"
         "set multiplot layout {},{}\n"
         "set border 3 lc rgb '#555555'\nset grid lt 1 lc rgb '#e4e4e4'\nset ytics nomirror\n"
-        "set key below horizontal samplen 2 maxcols 3\nset xlabel 'message size, bytes'\n{}",
+        "set key below horizontal samplen 2 maxcols 3 height 1\nset xlabel 'message size, "
+        "bytes'\n{}",
         columns * panel_width, rows * panel_height, rows, columns, size_axis(comparison));
     for (const Panel& panel : panels) script += draw(panel, comparison);
     return script + "unset multiplot\n";
