@@ -73,7 +73,10 @@ Command& Command::flag(const std::string& names, bool& value, const std::string&
 
 Command& Command::option(const std::string& names, const std::string& kind, std::string& value,
                          const std::string& help) {
-    app_->add_option(names, value, help)->type_name(kind);
+    // An empty value usually comes from an unset shell variable, and must not pass for the default.
+    const auto filled = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
+    CLI::Option* option = app_->add_option(names, value, help)->type_name(kind)->check(filled);
+    if (option->nonpositional() && !option->get_positional()) option->take_last();
     return *this;
 }
 

@@ -26,7 +26,7 @@ constexpr int not_found_status = 127;
 struct RunOptions {
     std::vector<std::string> command;
     std::string config_file;
-    std::array<std::vector<std::string>, config::setting_count> settings;  // the last one counts
+    std::array<std::string, config::setting_count> settings;
     bool summary = false;
 };
 
@@ -43,11 +43,9 @@ std::string flag_for(const config::Setting& setting) {
 
 void export_settings(const RunOptions& options) {
     for (const config::Setting& setting : config::setting_table) {
-        const std::vector<std::string>& given = options.settings[config::index_of(setting)];
-        if (given.empty()) continue;
-        std::string text = given.back();
-        if (setting.name == "key_file" && !text.empty() && text != "auto")
-            text = fs::absolute(text);
+        std::string text = options.settings[config::index_of(setting)];
+        if (text.empty()) continue;
+        if (setting.name == "key_file" && text != "auto") text = fs::absolute(text);
         config::Values values;
         const std::string problem = config::assign(setting, text, values);
         if (!problem.empty()) throw std::runtime_error{flag_for(setting) + ": " + problem};

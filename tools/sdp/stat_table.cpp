@@ -28,7 +28,7 @@ std::string thresholds_cell(const Connection& connection) {
         return fmt::format("{} forced", config::mode_names[record.mode]);
     }
     const auto size = [](std::uint64_t bytes) {
-        return bytes >= INT64_MAX ? "never" : short_bytes(static_cast<double>(bytes));
+        return bytes == 0 ? "never" : short_bytes(static_cast<double>(bytes));
     };
     return size(record.srcavail_threshold) + '/' + size(record.sinkavail_threshold);
 }

@@ -1,0 +1,12 @@
+# ./dev fuzz builds these. NAME.cpp is a libFuzzer target, and NAME/ holds its first inputs.
+if(SDP_SANITIZE MATCHES fuzzer)
+    add_custom_target(fuzzers)
+    file(GLOB fuzz_sources CONFIGURE_DEPENDS *.cpp)
+    foreach(source ${fuzz_sources})
+        get_filename_component(name ${source} NAME_WE)
+        add_executable(fuzz_${name} ${source})
+        target_link_libraries(fuzz_${name} PRIVATE sdp_transfer sdp_config)
+        target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+        add_dependencies(fuzzers fuzz_${name})
+    endforeach()
+endif()
