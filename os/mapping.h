@@ -30,7 +30,13 @@ public:
         return *this;
     }
     ~Mapping() {
-        if (data_ != nullptr) sys(SYS_munmap, data_, size_);
+        if (data_ != nullptr && size_ != 0) sys(SYS_munmap, data_, size_);
+    }
+    // The same memory, which `owner` alone unmaps.
+    static Mapping view(const Mapping& owner) noexcept {
+        Mapping mapping;
+        mapping.data_ = owner.data_;
+        return mapping;
     }
 
     [[nodiscard]] std::byte* data() const noexcept { return data_; }

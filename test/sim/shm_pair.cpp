@@ -1,0 +1,36 @@
+// Maps one segment for two channels.
+#include "test/sim/shm_pair.h"
+
+#include <unistd.h>
+
+namespace sdp::sim {
+
+namespace shm = fabric::shm;
+
+ShmPair::ShmPair(bool may_copy) {
+    expect(service_bell_.open(), "cannot open a bell");
+    const int fd = static_cast<int>(shm::create_segment());
+    expect(fd >= 0, "cannot create a segment");
+    os::Mapping mapping = shm::map_segment(fd);
+    ::close(fd);
+    expect(static_cast<bool>(mapping), "cannot map the segment");
+    segment_ = {mapping.data(), shm::segment_size};
+
+    // ThreadSanitizer knows memory by its address, so both ends must use the same one.
+    const auto peer = std::make_shared<shm::Peer>(::getpid(), may_copy, false);
+    ends_[1] = std::make_unique<shm::ShmChannel>(os::Mapping::view(mapping), 1, peer, 1,
+                                                 service_bell_.id());
+    ends_[0] =
+        std::make_unique<shm::ShmChannel>(std::move(mapping), 0, peer, 0, service_bell_.id());
+}
+
+std::size_t ShmPair::resident_bytes() const {
+    const auto page = static_cast<std::size_t>(::getpagesize());
+    std::vector<unsigned char> pages((segment_.size() + page - 1) / page);
+    expect(::mincore(segment_.data(), segment_.size(), pages.data()) == 0, "mincore failed");
+    return page * static_cast<std::size_t>(std::count(pages.begin(), pages.end(), 1));
+}
+
+std::unique_ptr<Pair> connect_shm(std::uint64_t /*seed*/) { return std::make_unique<ShmPair>(); }
+
+}  // namespace sdp::sim

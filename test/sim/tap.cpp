@@ -1,0 +1,62 @@
+// What the tap does besides passing calls on.
+#include "test/sim/tap.h"
+
+namespace sdp::sim {
+
+using transfer::Mid;
+
+Tap::Tap(Channel& inner, Random& random, std::size_t refusal_odds, Crossings& crossings)
+    : inner_{inner}, random_{random}, refusal_odds_{refusal_odds}, crossings_{crossings} {
+    limits_ = inner.limits();
+    store_ = inner.store();
+}
+
+void Tap::post(std::size_t header, std::size_t payload, fabric::Side wake) {
+    const auto mid = static_cast<Mid>(reserved_[0]);
+    const bool counts = mid != Mid::data || payload > 0;
+    if (counts) last_sent_[mid] = sent_.size();
+    sent_.push_back({mid, counts, received_});
+    inner_.post(header, payload, wake);
+}
+
+fabric::Message Tap::receive() {
+    const fabric::Message message = inner_.receive();
+    broken_ = inner_.broken();
+    if (!message.bytes.empty() && !message.continuation) {
+        expect(received_ < peer_->sent_.size(), "a message arrived that was never sent");
+        note_crossings(peer_->sent_[received_++]);
+    }
+    return message;
+}
+
+void Tap::note_crossings(const Sent& arrived) {
+    if (!arrived.counts) return;
+    for (const auto& [mid, index] : last_sent_) {
+        if (index >= arrived.received_before) ++crossings_[{mid, arrived.mid}];
+    }
+}
+
+std::optional<fabric::Region> Tap::expose(Bytes buffer, fabric::Access access) {
+    if (random_.one_in(refusal_odds_)) return std::nullopt;
+    const std::optional<fabric::Region> region = inner_.expose(buffer, access);
+    exposed_[static_cast<unsigned>(access)] = region.has_value();
+    return region;
+}
+
+std::optional<std::size_t> Tap::revoke(fabric::Access access) {
+    const std::optional<std::size_t> moved = inner_.revoke(access);
+    if (moved) exposed_[static_cast<unsigned>(access)] = false;
+    return moved;
+}
+
+void Tap::start_read(const fabric::Region& remote, std::size_t offset, Bytes local, bool may_lend) {
+    read_refused_ = random_.one_in(refusal_odds_);
+    if (!read_refused_) inner_.start_read(remote, offset, local, may_lend);
+}
+
+void Tap::start_write(const fabric::Region& remote, ConstBytes local, bool may_lend) {
+    write_refused_ = random_.one_in(refusal_odds_);
+    if (!write_refused_) inner_.start_write(remote, local, may_lend);
+}
+
+}  // namespace sdp::sim
