@@ -23,7 +23,8 @@ void Endpoint::poll(std::size_t enough) {
     fabric::Channel& channel = link_.channel();
     look_for_stops();
     for (int taken = 0; taken < most_messages_per_poll && link_.fault() == Fault::none; ++taken) {
-        if (sink_.unread() >= enough) break;
+        // A stopped sink gives its readers nothing, so for them no amount is enough.
+        if (sink_.unread() >= enough && !sink_.stopped()) break;
         const fabric::Message arrived = channel.receive();
         if (arrived.bytes.empty()) {
             if (channel.broken()) [[unlikely]]
@@ -31,7 +32,7 @@ void Endpoint::poll(std::size_t enough) {
             break;
         }
         take(arrived);
-        ++events_;
+        link_.note_event();
     }
     link_.flush();
     sink_.pump();
@@ -42,7 +43,7 @@ void Endpoint::follow_stops() {
     const fabric::Store& store = *link_.store();
     if (store.outbound_stops() != 0) source_.stop(false);
     if (store.inbound_stops() != 0) sink_.on_peer_stop();
-    ++events_;
+    link_.note_event();
 }
 
 void Endpoint::take(const fabric::Message& arrived) {
@@ -101,8 +102,7 @@ void Endpoint::dispatch(const Decoded& message) {
         case Mid::abort_conn:
             return link_.fail(Fault::channel);
         default:
-            sink_.on_message(message);
-            if (!sink_.holds_srcavail()) source_.on_peer_srcavail(false);
+            return sink_.on_message(message);
     }
 }
 
@@ -110,10 +110,7 @@ Step Endpoint::receive(ReceiveCall& call) {
     if (!call.peek && !call.discard) sink_.set_waiting_reader(&call);
     poll(call.bytes.remaining());
     sink_.set_waiting_reader(nullptr);
-    const bool held = sink_.holds_srcavail();
-    const Step step = sink_.receive(call);
-    if (held) source_.on_peer_srcavail(sink_.holds_srcavail());
-    return step;
+    return sink_.receive(call);
 }
 
 }  // namespace sdp::transfer

@@ -18,19 +18,23 @@ public:
     [[nodiscard]] std::uint64_t peer_receive_buffer() const { return peer_receive_buffer_; }
     [[nodiscard]] Fault fault() const { return link_.fault(); }
     [[nodiscard]] bool flushed() const { return link_.flushed(); }
-    // Changes whenever poll() has found something.
-    [[nodiscard]] std::uint32_t events() const { return events_; }
+    // Changes whenever any call has found something: a message, a completion, or room to send.
+    [[nodiscard]] std::uint32_t events() const { return link_.events(); }
 
     // Takes in what has arrived, though no more once `enough` bytes are unread, and sends what is
     // due.
     void poll(std::size_t enough = ~std::size_t{0});
 
     Step send(SendCall& call, Instant now) {
-        if (source_.expects_messages() || source_.needs_time(call) || !link_.flushed()) {
-            poll();
-        } else {
+        if (!source_.expects_messages() && !source_.needs_time(call) && link_.flushed()) {
             look_for_stops();
+            const Step step = source_.send(call, now);
+            // A caller that is to wait must take the messages in, or has_news() would stay true.
+            if (step.kind == Step::Kind::done) [[likely]]
+                return step;
         }
+        poll();
+        if (!sink_.holds_srcavail()) source_.on_peer_srcavail(false);
         return source_.send(call, now);
     }
 
@@ -52,7 +56,6 @@ private:
     Link link_;
     Source source_;
     Sink sink_;
-    std::uint32_t events_ = 0;
     bool greeted_ = false;
     std::uint64_t peer_receive_buffer_ = 0;
 };

@@ -68,6 +68,7 @@ void Link::flush_queue() {
     }
     if (sent > 0) std::copy(queue_.begin() + sent, queue_.begin() + queued_, queue_.begin());
     queued_ -= sent;
+    if (sent > 0 && queued_ == 0) note_event();
     if (credits_.update_due()) transmit(Mid::data, {}, {}, CreditsNeeded::update);
 }
 

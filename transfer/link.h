@@ -26,6 +26,11 @@ public:
     }
     [[nodiscard]] Fault fault() const { return fault_; }
 
+    // Counts whatever may let a waiting caller go on, since another caller may be the one to see
+    // it.
+    void note_event() { ++events_; }
+    [[nodiscard]] std::uint32_t events() const { return events_; }
+
     void limit_message_size(std::size_t size) { max_message_ = std::min(max_message_, size); }
 
     // Sends Data with up to `most` bytes. Returns how many; 0 if there is no room now.
@@ -70,6 +75,7 @@ private:
     Credits credits_;
     std::size_t max_message_ = channel_.limits().max_message;
     Fault fault_ = Fault::none;
+    std::uint32_t events_ = 0;
     std::size_t queued_ = 0;
     std::array<Control, max_queued> queue_;
 };

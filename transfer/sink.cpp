@@ -89,6 +89,9 @@ void Sink::take_payload(ReceiveCall& call, bool despite_stop) {
     } else {
         count = store_->consume(call.discard ? nullptr : &call.bytes, count, despite_stop);
     }
+    // No poll would notice: it stops short while enough bytes seem to be unread.
+    if (store_ != nullptr && link_.channel().broken()) [[unlikely]]
+        link_.fail(Fault::channel);
     if (call.discard) call.bytes.advance(count);
     if (call.peek) return;
     unread_ -= count;
@@ -100,12 +103,14 @@ Step Sink::receive(ReceiveCall& call) {
         if (owner_ == &call && loan_.exposed && store_ != nullptr) {
             store_->assist(Access::remote_write);
         }
-        if (owner_ == &call ? !give_back(call) : reading_) {
+        // Bytes that are in the owner's buffer come first in the stream, so it must take them
+        // first.
+        if (owner_ == &call ? !give_back(call) : reading_ || moved_ > 0) {
             return {loan_.open && loan_.exposed ? Step::Kind::blocked : Step::Kind::waiting};
         }
     }
     if (stopped_) [[unlikely]]
-        return {Step::Kind::blocked};
+        return {call.bytes.empty() ? Step::Kind::done : Step::Kind::blocked};
     take_payload(call, false);
     if (call.bytes.empty()) return {};
     if (advert_.length == 0) [[likely]]
@@ -174,6 +179,7 @@ void Sink::poll_read() {
     const fabric::Completion completion = link_.channel().poll_read();
     if (completion.status == Status::pending) return;
     reading_ = false;
+    link_.note_event();
     if (completion.status != Status::done) return drop_advert();
     const auto count = static_cast<std::uint32_t>(completion.bytes);
     moved_ += count;

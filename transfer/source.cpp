@@ -50,7 +50,14 @@ void Source::note_consumed(std::uint64_t offset) {
 }
 
 std::size_t Source::outstanding() {
-    if (store_ != nullptr && !stopped_) note_consumed(store_->peer_consumed());
+    if (store_ != nullptr && !stopped_) {
+        note_consumed(store_->peer_consumed());
+        // That look has used up the news for which another writer may be spinning.
+        if (consumed_ >= awaited_) {
+            awaited_ = nothing_awaited;
+            link_.note_event();
+        }
+    }
     return accepted_ - consumed_;
 }
 
@@ -64,7 +71,10 @@ std::size_t Source::room(std::size_t wanted) {
 void Source::await_room(std::size_t wanted) {
     if (store_ == nullptr) return;
     const std::uint64_t end = accepted_ + std::min(wanted, window_ / 3);
-    store_->await_consumed(end - std::min<std::uint64_t>(end, window_));
+    awaited_ = end - std::min<std::uint64_t>(end, window_);
+    // The lane can fill before the window does. Then every read may be the one that frees a block.
+    if (awaited_ <= consumed_) awaited_ = std::min(consumed_ + 1, accepted_);
+    store_->await_consumed(awaited_);
 }
 
 bool Source::writable() {
@@ -131,10 +141,14 @@ void Source::pump_slowly() {
         const iovec part{const_cast<std::byte*>(next.data()), next.size()};
         IoCursor from{&part, next.size()};
         const std::size_t sent = link_.send_data(from, next.size());
-        if (sent == 0) return;
+        if (sent == 0) {
+            stalled_ = true;
+            return;
+        }
         count_payload_message();
         unsent_ -= sent;
     }
+    if (std::exchange(stalled_, false)) link_.note_event();
 }
 
 // --- Choosing ---
@@ -321,6 +335,7 @@ void Source::poll_write() {
     const fabric::Completion completion = link_.channel().poll_write();
     if (completion.status == Status::pending) return;
     writing_ = false;
+    link_.note_event();
     if (completion.status == Status::done) {
         held_.reset();
         moved_ += completion.bytes;

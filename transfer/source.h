@@ -90,6 +90,8 @@ private:
         Instant last_progress{};
     };
 
+    static constexpr std::uint64_t nothing_awaited = ~std::uint64_t{0};
+
     Step send_copy(SendCall& call);
     Step send_large(SendCall& call, Instant now);
     std::optional<Step> try_zero_copy(SendCall& call, Instant now);
@@ -120,8 +122,9 @@ private:
     // These two count payload only: bytes that go by zero copy are consumed as they move.
     std::uint64_t accepted_ = 0;
     std::uint64_t consumed_ = 0;
-    SendCall* owner_ = nullptr;  // whose buffer the fabric has, or has just had
-    std::size_t moved_ = 0;      // of the owner's bytes, and not yet told to it
+    std::uint64_t awaited_ = nothing_awaited;  // the value of `consumed_` that writers wait for
+    SendCall* owner_ = nullptr;                // whose buffer the fabric has, or has just had
+    std::size_t moved_ = 0;                    // of the owner's bytes, and not yet told to it
     std::uint32_t non_discards_ = 0;
     FlowMode mode_ = FlowMode::combined;
     bool invited_ = false;
@@ -141,6 +144,7 @@ private:
     // Without a Store: every byte from `consumed_` on, of which the last `unsent_` await credits.
     ByteQueue retained_;
     std::size_t unsent_ = 0;
+    bool stalled_ = false;  // some of those had to wait, and so may a zero-copy send behind them
 
     const Policy policy_;
     Race race_;

@@ -19,7 +19,6 @@ constexpr unsigned backlog_blocks = 4;
 constexpr std::size_t largest_top_up = 4096;
 // Control messages must get through when payload is blocked.
 constexpr unsigned blocks_kept_for_control = 2;
-constexpr std::uint64_t congestion_bytes = 512 << 10;
 constexpr std::uint64_t small_block_mask = (1U << small_blocks) - 1;
 
 }  // namespace
@@ -191,7 +190,7 @@ bool LaneWriter::congested() {
     const auto piled_up = [this] {
         const std::uint32_t payload =
             static_cast<std::uint32_t>(sent_) - sent_before_[freed_ % blocks_per_lane];
-        return std::uint64_t{blocks_in_use()} * large_block_size > payload + congestion_bytes;
+        return is_pile(blocks_in_use(), payload);
     };
     if (!piled_up()) return false;
     free_blocks();

@@ -36,6 +36,12 @@ inline std::atomic<std::uint64_t>& word_at(std::byte* segment, std::uint32_t off
     return *reinterpret_cast<std::atomic<std::uint64_t>*>(segment + offset);
 }
 
+// Whether so many blocks, with so little payload in them, are mostly control messages.
+constexpr bool is_pile(std::uint64_t blocks, std::uint64_t payload) {
+    constexpr std::uint64_t most_overhead = 512 << 10;
+    return blocks * large_block_size > payload + most_overhead;
+}
+
 // A place in a lane. It stays within the lane's blocks, whatever they hold.
 class Cursor {
 public:

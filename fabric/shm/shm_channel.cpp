@@ -56,15 +56,23 @@ void ShmChannel::seal() {
 }
 
 std::uint64_t ShmChannel::peer_consumed() {
-    const std::uint64_t consumed = outbound_.consumed.load() & ~LaneState::frozen;
+    // The frozen bit counts as reaching any target, here as in has_news().
+    const std::uint64_t consumed = outbound_.consumed.load();
     if (consumed >= target_.load(relaxed)) target_.store(no_target, relaxed);
-    return consumed;
+    return consumed & ~LaneState::frozen;
 }
 
 void ShmChannel::await_consumed(std::uint64_t offset) {
     target_.store(offset, relaxed);
     std::atomic<std::uint64_t>& shared = waker_.own().wake_at_consumed;
     if (shared.load(relaxed) != offset) shared.store(offset);
+}
+
+// An advertisement is answered in the other lane, so a pile in either must stop them.
+bool ShmChannel::congested() {
+    const std::uint64_t unread = received_ - consumed_;
+    return (unread > 0 && is_pile(scan_.jumps() - unconsumed_.jumps() + 1, unread)) ||
+           writer_.congested();
 }
 
 ConstBytes ShmChannel::sent_at(std::uint64_t offset) {

@@ -46,7 +46,7 @@ private:
     std::uint64_t peer_consumed() override;
     void await_consumed(std::uint64_t offset) override;
     bool has_room() override { return writer_.has_room(); }
-    bool congested() override { return writer_.congested(); }
+    bool congested() override;
     ConstBytes sent_at(std::uint64_t offset) override;
 
     std::size_t consume(IoCursor* to, std::size_t most, bool despite_stop) override;
