@@ -15,13 +15,13 @@ fabric::Side whom_it_wakes(Mid mid) {
         case Mid::sinkavail_cancel:
         case Mid::consumed:
             return fabric::writers;
-        case Mid::srcavail:
         case Mid::srcavail_cancel:
         case Mid::rdma_wr_compl:
         case Mid::sink_cancel_ack:
         case Mid::mode_change:
         case Mid::seam:
             return fabric::readers;
+        case Mid::srcavail:  // a writer that waits on its own must give way
         default:
             return fabric::both_sides;
     }

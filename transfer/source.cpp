@@ -78,6 +78,7 @@ void Source::await_room(std::size_t wanted) {
 }
 
 bool Source::writable() {
+    use_up_news_of_room();
     if (owner_ != nullptr || stopped_) return false;
     const std::size_t wanted = window_ / 3;
     if (room(wanted) == wanted && (store_ == nullptr || (link_.flushed() && store_->has_room()))) {
@@ -154,6 +155,7 @@ void Source::pump_slowly() {
 // --- Choosing ---
 
 Step Source::send_large(SendCall& call, Instant now) {
+    use_up_news_of_room();
     for (;;) {
         if (owner_ == &call) {
             if (!follow(call, now)) return {Step::Kind::waiting, call.patience};

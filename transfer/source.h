@@ -110,6 +110,10 @@ private:
     void note_consumed(std::uint64_t offset);
     std::size_t room(std::size_t wanted);
     void await_room(std::size_t wanted);
+    // For a caller that may wait for something else: has_news() must not stay true meanwhile.
+    void use_up_news_of_room() {
+        if (awaited_ != nothing_awaited) outstanding();
+    }
 
     void on_sinkavail(const Body& body);
     void on_sinkavail_cancel();
