@@ -1,11 +1,14 @@
 # ./dev fuzz builds these. NAME.cpp is a libFuzzer target, and NAME/ holds its first inputs.
 if(SDP_SANITIZE MATCHES fuzzer)
     add_custom_target(fuzzers)
+    add_library(fuzz_support STATIC ../sim/bad_peer.cpp ../sim/connection.cpp ../sim/shm_pair.cpp
+                                    ../sim/simulated_fabric.cpp)
+    target_link_libraries(fuzz_support PUBLIC sdp_transfer sdp_fabric)
     file(GLOB fuzz_sources CONFIGURE_DEPENDS *.cpp)
     foreach(source ${fuzz_sources})
         get_filename_component(name ${source} NAME_WE)
         add_executable(fuzz_${name} ${source})
-        target_link_libraries(fuzz_${name} PRIVATE sdp_transfer sdp_config)
+        target_link_libraries(fuzz_${name} PRIVATE fuzz_support sdp_config)
         target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
         add_dependencies(fuzzers fuzz_${name})
     endforeach()

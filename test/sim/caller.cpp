@@ -87,6 +87,7 @@ void Caller::check_old_buffers() {
 
 // False if it has to wait.
 bool Caller::look() {
+    wakes_seen_ = end_.wakes[side_ - 1];
     if (state_ == State::polling) {
         end_.endpoint.poll();
         if (has_work() && !ready()) return false;
@@ -127,7 +128,6 @@ void Caller::wait() {
         return;
     }
     events_seen_ = end_.endpoint.events();
-    wakes_seen_ = end_.wakes[side_ - 1];
     asleep_ = true;
 }
 

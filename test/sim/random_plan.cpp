@@ -54,6 +54,7 @@ Plan random_plan(std::uint64_t seed) {
     for (Flow& flow : plan.flows) flow = random_flow(random, scale);
     plan.patient = random.one_in(3);
     plan.refusal_odds = random.pick<std::size_t>({0, 0, 0, 3, 20});
+    plan.preemption_odds = random.pick<std::size_t>({0, 1, 2, 8});
     return plan;
 }
 

@@ -27,15 +27,15 @@ public:
                 std::make_unique<End>(pair.end(i), plan, i, world_.random, outcome.crossings);
             world_.streams[i].sends_left = plan.flows[i].sends;
         }
-        add_actor([this] { return pair_.step(); });
+        add_actor(neither_end, [this] { return pair_.step(); });
         for (unsigned i = 0; i < 2; ++i) {
-            world_.ends[i]->tap.connect(world_.ends[1 - i]->tap);
-            add_actor([this, i] { return serve(i); });
+            world_.ends[i]->tap.connect(world_.ends[1 - i]->tap, [this, i] { preempt(i); });
+            add_actor(i, [this, i] { return serve(i); });
             for (unsigned n = 0; n < plan.flows[i].writers.callers; ++n) {
-                add_caller(make_writer(world_, i));
+                add_caller(i, make_writer(world_, i));
             }
             for (unsigned n = 0; n < plan.flows[1 - i].readers.callers; ++n) {
-                add_caller(make_reader(world_, i));
+                add_caller(i, make_reader(world_, i));
             }
         }
     }
@@ -50,17 +50,28 @@ public:
     }
 
 private:
+    static constexpr unsigned neither_end = 2;
+
     struct Actor {
+        unsigned end;
         std::function<bool()> step;
         std::size_t odds;  // of being given a turn that another could use
     };
 
-    void add_actor(std::function<bool()> step) {
-        actors_.push_back({std::move(step), world_.random.pick<std::size_t>({1, 1, 2, 10})});
+    void add_actor(unsigned end, std::function<bool()> step) {
+        actors_.push_back({end, std::move(step), world_.random.pick<std::size_t>({1, 1, 2, 10})});
     }
-    void add_caller(std::unique_ptr<Caller> caller) {
-        add_actor([&added = *caller] { return added.step(); });
+    void add_caller(unsigned end, std::unique_ptr<Caller> caller) {
+        add_actor(end, [&added = *caller] { return added.step(); });
         callers_.push_back(std::move(caller));
+    }
+
+    // Shared memory delivers at once, so there this is the only way for messages to cross.
+    void preempt(unsigned end) {
+        if (preempted_ || !world_.random.one_in(world_.plan.preemption_odds)) return;
+        preempted_ = end;
+        for (std::size_t steps = world_.random.between(1, 6); steps > 0 && step();) --steps;
+        preempted_.reset();
     }
 
     bool step() {
@@ -73,6 +84,7 @@ private:
         for (const bool choosy : {true, false}) {
             for (std::size_t i = 0; i < actors_.size(); ++i) {
                 const Actor& actor = actors_[(start + i) % actors_.size()];
+                if (actor.end == preempted_) continue;
                 if ((choosy && !random.one_in(actor.odds)) || !actor.step()) continue;
                 for (const auto& end : world_.ends) check_fault(*end);
                 return true;
@@ -246,6 +258,7 @@ private:
     std::vector<std::unique_ptr<Caller>> callers_;
     std::vector<Actor> actors_;
     std::uint64_t steps_ = 0;
+    std::optional<unsigned> preempted_;  // the end that is in the middle of a call
     std::array<bool, 2> source_stopped_{};
     std::array<bool, 2> sink_stopped_{};
     std::map<const End*, bool> rung_;

@@ -36,6 +36,7 @@ struct Plan {
     bool write_first = false;   // an end reads only once its own sends are over
     bool patient = false;       // time passes only while everyone waits
     std::size_t refusal_odds = 0;
+    std::size_t preemption_odds = 0;  // that the other end acts in the middle of a call
 };
 
 Plan random_plan(std::uint64_t seed);

@@ -1,13 +1,11 @@
 // Maps one segment for two channels.
 #include "test/sim/shm_pair.h"
 
-#include <unistd.h>
-
 namespace sdp::sim {
 
 namespace shm = fabric::shm;
 
-ShmPair::ShmPair(bool may_copy) {
+ShmPair::ShmPair(pid_t copy_target) {
     expect(service_bell_.open(), "cannot open a bell");
     const int fd = static_cast<int>(shm::create_segment());
     expect(fd >= 0, "cannot create a segment");
@@ -17,11 +15,17 @@ ShmPair::ShmPair(bool may_copy) {
     segment_ = {mapping.data(), shm::segment_size};
 
     // ThreadSanitizer knows memory by its address, so both ends must use the same one.
-    const auto peer = std::make_shared<shm::Peer>(::getpid(), may_copy, false);
+    const auto peer = std::make_shared<shm::Peer>(copy_target, true, false);
     ends_[1] = std::make_unique<shm::ShmChannel>(os::Mapping::view(mapping), 1, peer, 1,
                                                  service_bell_.id());
     ends_[0] =
         std::make_unique<shm::ShmChannel>(std::move(mapping), 0, peer, 0, service_bell_.id());
+}
+
+void ShmPair::restore_bells() {
+    for (shm::WakeState& end : reinterpret_cast<shm::Control*>(segment_.data())->ends) {
+        end.bell[0] = end.bell[1] = end.service_bell = service_bell_.id();
+    }
 }
 
 std::size_t ShmPair::resident_bytes() const {

@@ -1,6 +1,8 @@
 // Both ends of a real shared-memory channel, in this process.
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 
 #include "fabric/shm/shm_channel.h"
@@ -11,11 +13,13 @@ namespace sdp::sim {
 
 class ShmPair final : public Pair {
 public:
-    // Without `may_copy`, the ends treat each other as different users.
-    explicit ShmPair(bool may_copy = true);
+    // Remote reads and writes go to the process `copy_target`.
+    explicit ShmPair(pid_t copy_target = ::getpid());
 
     fabric::Channel& end(unsigned index) override { return *ends_.at(index); }
     [[nodiscard]] Bytes segment() const { return segment_; }
+    // Undoes any damage to the names of bells, so that only this pair's own is ever rung.
+    void restore_bells();
     // How much memory the segment takes up.
     [[nodiscard]] std::size_t resident_bytes() const;
 

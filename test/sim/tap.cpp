@@ -12,11 +12,13 @@ Tap::Tap(Channel& inner, Random& random, std::size_t refusal_odds, Crossings& cr
 }
 
 void Tap::post(std::size_t header, std::size_t payload, fabric::Side wake) {
+    preempt_();
     const auto mid = static_cast<Mid>(reserved_[0]);
     const bool counts = mid != Mid::data || payload > 0;
     if (counts) last_sent_[mid] = sent_.size();
     sent_.push_back({mid, counts, received_});
     inner_.post(header, payload, wake);
+    preempt_();
 }
 
 fabric::Message Tap::receive() {
@@ -44,17 +46,20 @@ std::optional<fabric::Region> Tap::expose(Bytes buffer, fabric::Access access) {
 }
 
 std::optional<std::size_t> Tap::revoke(fabric::Access access) {
+    preempt_();
     const std::optional<std::size_t> moved = inner_.revoke(access);
     if (moved) exposed_[static_cast<unsigned>(access)] = false;
     return moved;
 }
 
 void Tap::start_read(const fabric::Region& remote, std::size_t offset, Bytes local, bool may_lend) {
+    preempt_();
     read_refused_ = random_.one_in(refusal_odds_);
     if (!read_refused_) inner_.start_read(remote, offset, local, may_lend);
 }
 
 void Tap::start_write(const fabric::Region& remote, ConstBytes local, bool may_lend) {
+    preempt_();
     write_refused_ = random_.one_in(refusal_odds_);
     if (!write_refused_) inner_.start_write(remote, local, may_lend);
 }

@@ -1,6 +1,7 @@
-// A channel in front of another, which notes the messages that cross and refuses registrations.
+// A channel in front of another, through which a run watches and disturbs one end.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "test/sim/pair.h"
@@ -17,7 +18,11 @@ class Tap final : public fabric::Channel {
 public:
     // One registration in `refusal_odds` is refused; with 0, none.
     Tap(Channel& inner, Random& random, std::size_t refusal_odds, Crossings& crossings);
-    void connect(const Tap& peer) { peer_ = &peer; }
+    // `preempt` is called wherever the peer, on another core, could act in the middle of a call.
+    void connect(const Tap& peer, std::function<void()> preempt) {
+        peer_ = &peer;
+        preempt_ = std::move(preempt);
+    }
 
     [[nodiscard]] std::size_t messages_sent() const { return sent_.size(); }
     [[nodiscard]] bool exposes(fabric::Access access) const {
@@ -36,7 +41,10 @@ public:
     void start_read(const fabric::Region& remote, std::size_t offset, Bytes local,
                     bool may_lend) override;
     void start_write(const fabric::Region& remote, ConstBytes local, bool may_lend) override;
-    fabric::Completion poll_read() override { return read_refused_ ? refused : inner_.poll_read(); }
+    fabric::Completion poll_read() override {
+        preempt_();
+        return read_refused_ ? refused : inner_.poll_read();
+    }
     fabric::Completion poll_write() override {
         return write_refused_ ? refused : inner_.poll_write();
     }
@@ -61,6 +69,7 @@ private:
     std::size_t refusal_odds_;
     Crossings& crossings_;
     const Tap* peer_ = nullptr;
+    std::function<void()> preempt_ = [] {};
     Bytes reserved_;
     std::vector<Sent> sent_;
     std::map<transfer::Mid, std::size_t> last_sent_;  // by kind: its index in `sent_`
