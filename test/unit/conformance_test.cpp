@@ -122,7 +122,9 @@ TEST_CASE("random runs keep every promise, and meet every race", "[conformance]"
             const std::uint64_t count = total.crossings[{race.one, race.other}];
             std::printf("  %-30s %lu\n", race.name, count);
             CAPTURE(fabric.name, race.name);
-            if (runs >= runs_to_meet_all) CHECK(count > 0);
+            // On shared memory that one needs a second thread, or shm_test.cpp's stand-in for it.
+            const bool out_of_reach = fabric.name == "shm" && race.other == Mid::rdma_wr_compl;
+            if (runs >= runs_to_meet_all && !out_of_reach) CHECK(count > 0);
         }
         if (runs >= runs_to_meet_all) CHECK(total.replayed_bytes > 0);
     }

@@ -137,6 +137,30 @@ TEST_CASE("either kind of advertisement is taken back without the peer's help", 
     }
 }
 
+TEST_CASE("a cancelled receive waits for a write that has begun, and gets its bytes", "[shm]") {
+    sim::ShmPair pair;
+    sim::Connection connection{pair, Mode::sinkavail};
+    sim::OwnReceive receive{1000, true};
+    transfer::Sink& sink = connection[1].sink();
+    sink.offer(receive.call);
+    const std::vector<std::byte> bytes = random_bytes(1000);
+    REQUIRE(connection.send(0, bytes) == bytes.size());
+
+    // Turns the slot's state from "written" back to "busy", as if the source were still copying.
+    auto& control = *reinterpret_cast<fabric::shm::Control*>(pair.segment().data());
+    constexpr std::uint64_t written_to_busy = std::uint64_t{1} << 32U;
+    control.lanes[0].sink_buffer.region -= written_to_busy;
+    CHECK_FALSE(sink.settle(receive.call));
+    CHECK(sink.tally().cancels == 1);
+    control.lanes[0].sink_buffer.region += written_to_busy;
+
+    connection.flush();
+    REQUIRE(sink.settle(receive.call));
+    CHECK((receive.moved() == bytes.size() && receive.buffer == bytes));
+    CHECK(connection.send(0, bytes) == bytes.size());
+    CHECK(arrives(connection, 1, bytes));
+}
+
 TEST_CASE("what a stopped source never replayed stays readable", "[shm]") {
     sim::ShmPair pair;
     sim::Connection connection{pair, Mode::bcopy};
