@@ -122,13 +122,16 @@ def paced_rows() -> list[Row]:
 
 def cost_rows() -> list[Row]:
     bulk, bulk_unit = stream(64 * KIB), stream_unit(64 * KIB)
+    # Spelled apart from the first table's, so that it is sampled next to its rivals: a goal of 0.95
+    # leaves no room for drift.
+    plain = sdpperf("tcp", RR + " --server-mode tcp")
     return [
         by_sdpperf("short-connections", "Connect, request, reply, close", ROUND_TRIP,
                    "-t TCP_CRR -r 64", 0.95),
         versus("plain-server", "Round trip, server without the library", ROUND_TRIP,
-               sdpperf("tcp", RR), sdpperf("auto", RR + " --server-mode tcp"), 0.95),
+               plain, sdpperf("auto", RR + " --server-mode tcp"), 0.95),
         versus("plain-client", "Round trip, client without the library", ROUND_TRIP,
-               sdpperf("tcp", RR), sdpperf("tcp", RR + " --server-mode auto"), 0.95),
+               plain, sdpperf("tcp", RR + " --server-mode auto"), 0.95),
         by_sdpperf("one-core-rr", "Round trip on one core", ROUND_TRIP, RR + ONE_CORE, 1),
         by_sdpperf("one-core-stream", "64 KiB stream on one core", bulk_unit, bulk + ONE_CORE, 1),
         by_sdpperf("pairs-rr", "Round trips, 16 pairs on two cores", REQUESTS, RR + " -P 16", 1),
@@ -174,7 +177,7 @@ def footprint_rows() -> list[Row]:
 
 
 def chooser_row(size: int, receiver: str) -> Row:
-    options = stream(size) + ("" if receiver == "early" else " --receiver late")
+    options = f"{stream(size)} --receiver {receiver}"
     forced = [sdpperf(mode, options) for mode in FORCED_MODES]
     auto = sdpperf("auto", options)
 
