@@ -81,7 +81,7 @@ class Guest:
 
     def start(self, argv: Sequence[str], env: Mapping[str, str] | None = None,
               listener: Listener | None = None) -> Job:
-        """Runs a command in the checkout's folder. A listener gets the output instead of the Job."""
+        """Runs a command in the checkout's folder. A listener, if any, takes the output."""
         job = Job(self, len(self.jobs), listener)
         self.jobs.append(job)
         self.request(job=job.number, argv=list(argv), env={**self.env, **(env or {})},

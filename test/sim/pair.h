@@ -43,5 +43,9 @@ std::vector<Fabric> available_fabrics();
 
 std::unique_ptr<Pair> connect_simulated(std::uint64_t seed);
 std::unique_ptr<Pair> connect_shm(std::uint64_t seed);
+// This host's address on an RDMA device: SDP_TEST_RDMA_ADDRESS, or the lab's. Null if there is
+// none.
+const char* rdma_address();
+std::unique_ptr<Pair> connect_verbs(std::uint64_t seed);
 
 }  // namespace sdp::sim
