@@ -138,7 +138,10 @@ private:
         }
         // Looking changes things, so most looks are left out, and a deadlock shows the loss.
         if (next != never && !pair_.runs_by_itself() && world_.random.one_in(2)) {
-            return callers_[world_.random.below(callers_.size())]->check_sleep();
+            // If the peer could act during the look, what the look found would prove nothing.
+            preempted_ = neither_end;
+            callers_[world_.random.below(callers_.size())]->check_sleep();
+            return preempted_.reset();
         }
         if (next == never) throw Violation{"deadlock" + describe()};
         world_.now = std::max(world_.now, next);

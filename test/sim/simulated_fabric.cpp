@@ -55,7 +55,7 @@ public:
     }
     fabric::Message receive() override {
         sends_unreaped_ -= std::exchange(sends_completed_, 0);
-        if (arrived_.empty()) return {};
+        if (arrived_.empty() || broken_) return {};
         // Only this completion says that the Write before it is in memory.
         if (auto& write = arrived_.front().write) {
             while (!write->pieces.empty()) land(*write);
@@ -92,16 +92,20 @@ public:
         write_ = {};
     }
     Completion poll_read() override {
+        if (broken_) return {.status = Status::refused};
         if (!reading_ || reading_->bytes.empty()) return {};
         while (!reading_->pieces.empty()) land_read_piece();
         reading_.reset();
         return {.status = Status::done, .bytes = read_into_.size()};
     }
     Completion poll_write() override {
+        if (broken_) return {.status = Status::refused};
         write_unreaped_ = false;
         return write_;
     }
     [[nodiscard]] bool can_copy_directly() const override { return true; }
+
+    void disconnect() override { broken_ = peer_->broken_ = true; }
 
     [[nodiscard]] bool has_news(Side) const override {
         return !arrived_.empty() || sends_completed_ > 0 || write_unreaped_ ||
@@ -113,6 +117,7 @@ public:
 
     static constexpr unsigned kinds_of_step = 4;
     bool step(unsigned kind) {
+        if (broken_) return false;
         switch (kind) {
             case 0:
                 return deliver();

@@ -50,6 +50,8 @@ public:
     }
     [[nodiscard]] bool can_copy_directly() const override { return inner_.can_copy_directly(); }
 
+    void disconnect() override { inner_.disconnect(); }
+
     [[nodiscard]] bool has_news(fabric::Side side) const override { return inner_.has_news(side); }
     void arm(fabric::Side side, std::uint64_t bell) override { inner_.arm(side, bell); }
     std::atomic<std::uint32_t>& futex(fabric::Side side) override { return inner_.futex(side); }

@@ -199,6 +199,19 @@ TEST_CASE("deaf bells block no ringer, and learn that rings were lost", "[thread
     CHECK(complete == (rings == 1200));
 }
 
+TEST_CASE("a hand-back that races with a running peer loses and repeats nothing", "[threads]") {
+    sim::Random random{test_seed()};
+    std::vector<std::byte> stream(600'000);
+    random.fill(stream);
+    for (int round = 0; round < 300; ++round) {
+        const Mode mode =
+            random.pick({Mode::automatic, Mode::bcopy, Mode::srcavail, Mode::sinkavail});
+        const Stopper stopper = random.pick({Stopper::source, Stopper::sink});
+        CAPTURE(test_seed(), round, mode, stopper);
+        REQUIRE((carry(stream, mode, 150'000, stopper, random.next()) == stream));
+    }
+}
+
 TEST_CASE("two threads carry the exact stream over one segment, and hand it back", "[threads]") {
     sim::Random random{test_seed()};
     // The largest calls are long enough for both threads to share each copy.

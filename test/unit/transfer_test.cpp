@@ -235,6 +235,38 @@ TEST_CASE("back-off grows to its limit, and shrinks with success", "[chooser]") 
     CHECK(turns_sat_out(backoff) == 4);
 }
 
+TEST_CASE("after an abort at any moment, calls settle without the peer", "[bad peer]") {
+    constexpr std::size_t size = 3000;
+    int held = 0;
+    for (std::uint64_t seed = test_seed(); seed < test_seed() + 1000; ++seed) {
+        CAPTURE(seed);
+        sim::Random random{seed};
+        const auto pair = (random.one_in(4) ? sim::connect_shm : sim::connect_simulated)(seed);
+        sim::Connection connection{*pair, random.pick({Mode::srcavail, Mode::sinkavail})};
+        sim::OwnSend send{size, true};
+        sim::OwnReceive receive{size, true};
+        random.fill(send.buffer);
+        for (std::size_t steps = random.below(40); steps > 0; --steps) {
+            if (random.one_in(3) && !send.call.bytes.empty()) connection[0].send(send.call, {});
+            if (random.one_in(3)) connection[1].receive(receive.call);
+            if (random.one_in(3)) connection[1].sink().offer(receive.call);
+            pair->step();
+        }
+        held += connection[0].source().holds(send.call) + connection[1].sink().holds(receive.call);
+        for (const unsigned end : {0U, 1U}) {
+            connection[end].source().stop(false);
+            connection[end].sink().stop(false);
+            pair->end(end).disconnect();
+            connection[end].source().abort();
+            connection[end].sink().abort();
+            REQUIRE((end == 0 ? connection[0].source().settle(send.call)
+                              : connection[1].sink().settle(receive.call)));
+        }
+        REQUIRE(std::memcmp(receive.buffer.data(), send.buffer.data(), receive.moved()) == 0);
+    }
+    CHECK(held > 100);
+}
+
 TEST_CASE("a message that the state does not allow is a fault", "[bad peer]") {
     const auto after = [](Mid mid, const Body& body = {}, bool greets = true) {
         return fault_after([&](Link& peer) { peer.send_control(mid, body); }, greets);
