@@ -44,11 +44,12 @@ void Race::end_leader_lap(double cost) {
     const std::uint64_t size = offered_ / sends_;
     if (size > usual_size_ * 3 || size < usual_size_ / 3) {
         usual_size_ = size;
-        leader_cost_ = 0;
+        last_lap_cost_ = 0;
         laps_between_trials_ = laps_until_trial_ = 1;
     }
-    // A lap that was preempted must not hand the lead away, so a rise counts only so far.
-    leader_cost_ = leader_cost_ == 0 ? cost : (leader_cost_ + std::min(cost, 2 * leader_cost_)) / 2;
+    // A lap that was preempted must not hand the lead away, so a rise counts only if it lasts.
+    leader_cost_ = last_lap_cost_ == 0 ? cost : std::min(cost, last_lap_cost_);
+    last_lap_cost_ = cost;
     if (--laps_until_trial_ == 0) on_trial_ = warming_up_ = true;
 }
 
@@ -59,7 +60,7 @@ void Race::end_trial(double cost) {
     // One lap is too noisy to change the lead: it takes two wins in a row.
     if (challenger_won && challenger_won_last_) {
         zero_copy_leads_ = !zero_copy_leads_;
-        leader_cost_ = cost;
+        last_lap_cost_ = cost;
         challenger_won_last_ = false;
         laps_until_trial_ = laps_between_trials_ = 4;
         return;

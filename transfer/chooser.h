@@ -101,7 +101,8 @@ private:
     std::uint64_t offered_ = 0;
     std::uint64_t delivered_at_start_ = 0;
     std::uint64_t usual_size_ = 0;
-    double leader_cost_ = 0;
+    double leader_cost_ = 0;  // the better of its last two laps
+    double last_lap_cost_ = 0;
     Instant lap_start_{};
 };
 

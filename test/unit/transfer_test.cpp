@@ -235,6 +235,33 @@ TEST_CASE("back-off grows to its limit, and shrinks with success", "[chooser]") 
     CHECK(turns_sat_out(backoff) == 4);
 }
 
+TEST_CASE("a source advertises again once the peer's SrcAvail is over", "[chooser]") {
+    const std::unique_ptr<sim::Pair> pair = sim::connect_simulated(test_seed());
+    sim::Connection connection{*pair};
+    // Large enough for zero copy to be the first guess.
+    constexpr std::size_t size = 256 << 10;
+    // The change to Pipelined mode comes first, or it could fill a short send queue.
+    for (const unsigned from : {0U, 1U}) {
+        std::vector<std::byte> bytes(Policy::measured_floor);
+        connection.send(from, bytes);
+        connection.flush();
+        REQUIRE(connection.receive(1 - from, bytes) == bytes.size());
+        connection.flush();
+    }
+    for (const unsigned from : {0U, 1U}) {
+        CAPTURE(test_seed(), from);
+        // The fabric may expose only a part of the buffer at a time.
+        sim::OwnSend send{size, true};
+        std::vector<std::byte> got(std::min(size, pair->end(0).limits().max_region));
+        connection[from].send(send.call, {});
+        connection.flush();
+        CHECK(connection[from].source().tally().adverts == 1);
+        CHECK(connection.receive(1 - from, got) == got.size());
+        connection.flush();
+        REQUIRE(connection[from].source().settle(send.call));
+    }
+}
+
 TEST_CASE("after an abort at any moment, calls settle without the peer", "[bad peer]") {
     constexpr std::size_t size = 3000;
     int held = 0;
