@@ -168,6 +168,9 @@ public:
     [[nodiscard]] virtual unsigned outbound_stops() const = 0;
     [[nodiscard]] virtual unsigned inbound_stops() const = 0;
 
+    // The sides whose bells are armed, and have not been rung.
+    [[nodiscard]] virtual unsigned armed_bells() const = 0;
+
     // Does a share of the peer's copy to or from our exposed buffer, if it asked.
     // Returns whether the peer is at work on that buffer.
     virtual bool assist(Access access) = 0;

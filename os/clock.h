@@ -20,6 +20,10 @@ inline timespec to_timespec(Duration duration) noexcept {
     return {.tv_sec = count / 1'000'000'000, .tv_nsec = count % 1'000'000'000};
 }
 
+inline bool is_valid(const timespec& time) noexcept {
+    return time.tv_sec >= 0 && time.tv_nsec >= 0 && time.tv_nsec < 1'000'000'000;
+}
+
 // Saturates at about a century, so that adding it to the clock cannot overflow.
 inline Duration to_duration(const timespec& time) noexcept {
     return std::chrono::seconds{std::min<long>(time.tv_sec, 3'000'000'000)} +

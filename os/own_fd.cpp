@@ -92,8 +92,12 @@ void OwnFd::close() noexcept {
     guarded_ = false;
 }
 
+bool OwnFd::reaches(unsigned fd) noexcept {
+    const int first = lowest.load(std::memory_order_relaxed);
+    return first != INT_MAX && fd >= static_cast<unsigned>(first);
+}
+
 bool OwnFd::is_ours(int fd) noexcept {
-    if (fd < lowest.load(std::memory_order_relaxed)) return false;
     const std::lock_guard hold{registry_lock};
     return find(fd) != nullptr;
 }

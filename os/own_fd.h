@@ -27,7 +27,8 @@ public:
     [[nodiscard]] int get() const noexcept { return fd_.load(std::memory_order_relaxed); }
     explicit operator bool() const noexcept { return get() >= 0; }
 
-    // Takes no lock unless `fd` is at least as high as one of ours.
+    // Whether any of ours is as low as `fd`. It takes no lock.
+    static bool reaches(unsigned fd) noexcept;
     static bool is_ours(int fd) noexcept;
     // The lowest of our descriptors that is at least `fd`, or -1.
     static int next_from(unsigned fd) noexcept;

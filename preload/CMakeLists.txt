@@ -1,0 +1,23 @@
+add_library(sdp_preload SHARED
+    allocator.cpp descriptors.cpp epoll.cpp epoll_set.cpp interest.cpp io.cpp libc.cpp poll.cpp
+    processes.cpp signals.cpp sockets.cpp startup.cpp syscall.cpp table.cpp tracking.cpp
+    unseen_io.cpp)
+set_target_properties(sdp_preload PROPERTIES OUTPUT_NAME sdp)
+target_link_libraries(sdp_preload PRIVATE sdp_core Threads::Threads ${CMAKE_DL_LIBS})
+# These files define the very functions that fortification would wrap, and must keep the null
+# checks that libc's headers declare needless.
+target_compile_options(sdp_preload PRIVATE
+    -U_FORTIFY_SOURCE -fno-delete-null-pointer-checks -fno-semantic-interposition
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-nonnull-compare>)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS symbols.h)
+file(READ symbols.h table)
+string(REGEX MATCHALL " X\\([A-Za-z0-9_]+\\)" symbols "${table}")
+list(TRANSFORM symbols REPLACE " X\\((.*)\\)" "\\1")
+set(export_map ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+file(CONFIGURE OUTPUT ${export_map} CONTENT "{ global: ${symbols}; local: *; };\n")
+set_property(TARGET sdp_preload PROPERTY LINK_DEPENDS ${export_map})
+
+# libgcc stays shared: pthread_cancel unwinds with that copy, and a second one would abort.
+target_link_options(sdp_preload PRIVATE -static-libstdc++
+    "LINKER:--version-script=${export_map},--gc-sections,--as-needed,-Bsymbolic,-z,defs,-z,now,-z,nodelete")

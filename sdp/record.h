@@ -31,7 +31,7 @@ struct Record {
     std::uint8_t mode;           // a config::Mode
     std::uint8_t accepted;       // 1 on the server's end
     BytesByMode sent, received;
-    std::uint64_t srcavail_threshold, sinkavail_threshold;  // in force, in bytes
+    std::uint64_t srcavail_threshold, sinkavail_threshold;  // in force, in bytes; 0 means never
     std::uint64_t adverts, cancels, hand_backs;
     std::uint64_t work_requests, signalled, inline_sends, registrations, wakeups;
     std::uint64_t receiver_not_ready;

@@ -19,6 +19,9 @@ public:
     ~Peer();
 
     [[nodiscard]] pid_t pid() const { return pid_; }
+    [[nodiscard]] bool is(pid_t pid, bool same_user, bool admit) const {
+        return pid == pid_ && same_user == same_user_ && admit == admit_;
+    }
     // Becomes readable when the process dies; -1 if there is no way to watch it.
     [[nodiscard]] int pidfd() const { return pidfd_.get(); }
     [[nodiscard]] bool may_copy() const { return same_user_ && pidfd_; }

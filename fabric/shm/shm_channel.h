@@ -59,6 +59,7 @@ private:
     [[nodiscard]] unsigned outbound_stops() const override { return outbound_.stops.load(); }
     [[nodiscard]] unsigned inbound_stops() const override { return inbound_.stops.load(); }
 
+    [[nodiscard]] unsigned armed_bells() const override { return waker_.own().armed.load() >> 2U; }
     bool assist(Access access) override { return copy_.assist(access); }
     bool trim() override;
     [[nodiscard]] bool wants_trim() const override { return writer_.wants_trim(); }

@@ -1,0 +1,109 @@
+// The epoll calls.
+#include "preload/epoll_set.h"
+#include "preload/startup.h"
+#include "preload/tracking.h"
+
+namespace sdp::preload {
+namespace {
+
+int track_set(int fd) {
+    if (fd < 0 || !may_edit_table()) return fd;
+    initialise();
+    forget_stale(fd);
+    track_epoll_set(fd);
+    return fd;
+}
+
+EpollSet* use_set(int fd) {
+    EpollSet* set = look_up(fd).set();
+    if (set != nullptr) {
+        const Guard guard;
+        set->use();
+    }
+    return set;
+}
+
+template <class Native>
+int wait_with(int fd, epoll_event* array, int capacity, Timeout timeout, const sigset_t* mask,
+              Native native) {
+    EpollSet* set = use_set(fd);
+    if (set == nullptr || array == nullptr || capacity <= 0) return native();
+    const std::span events{array, static_cast<std::size_t>(capacity)};
+    std::span<epoll_event> from_kernel;
+    if (set->begin_kernel_wait()) {
+        struct Waiting {
+            EpollSet& set;
+            ~Waiting() { set.end_kernel_wait(); }
+        } const waiting{*set};
+        // A socket may offload meanwhile, and then the wait goes on here.
+        if (!timeout.immediate()) timeout.deadline();
+        const int count = native();
+        if (count <= 0) return count;
+        from_kernel = events.first(static_cast<std::size_t>(count));
+        if (std::ranges::none_of(from_kernel, EpollSet::is_token)) return count;
+    }
+    long result = 0;
+    {
+        const Guard guard;
+        result = set->wait(fd, events, set->filter(from_kernel), timeout, mask);
+    }
+    return finish_wait(result, mask);
+}
+
+}  // namespace
+}  // namespace sdp::preload
+
+using namespace sdp::preload;  // NOLINT(google-build-using-namespace)
+using sdp::Reason;
+
+SDP_EXPORT int epoll_create(int size) noexcept { return track_set(libc.epoll_create(size)); }
+
+SDP_EXPORT int epoll_create1(int flags) noexcept { return track_set(libc.epoll_create1(flags)); }
+
+SDP_EXPORT int epoll_ctl(int epoll_fd, int operation, int fd, epoll_event* event) noexcept {
+    const auto native = [=] { return libc.epoll_ctl(epoll_fd, operation, fd, event); };
+    EpollSet* set = use_set(epoll_fd);
+    const Entry target = look_up(fd);
+    const bool valid =
+        operation == EPOLL_CTL_DEL ||
+        (event != nullptr && (operation == EPOLL_CTL_ADD || operation == EPOLL_CTL_MOD));
+    if (!target || !valid) return native();
+    if (EpollSet* inner = target.set()) {
+        const sdp::Guard guard;
+        if (operation != EPOLL_CTL_DEL) inner->watch_from_outside();
+        return native();
+    }
+    // A set that came through exec is not known to us, and an exclusive registration cannot be
+    // changed into a token.
+    if (set == nullptr || (operation != EPOLL_CTL_DEL && (event->events & EPOLLEXCLUSIVE) != 0)) {
+        if (set != nullptr) pin(fd, Reason::unsupported_call);
+        const int result = native();
+        if (result == 0) pin(fd, Reason::unsupported_call);
+        return result;
+    }
+    long result = 0;
+    if (const LockedConnection connection{fd}; connection && !connection->listening()) {
+        result = set->control(epoll_fd, operation, *connection, fd, event);
+    } else {
+        result = sdp::os::sys(SYS_epoll_ctl, epoll_fd, operation, fd, event);
+    }
+    return static_cast<int>(with_errno(result));
+}
+
+SDP_EXPORT int epoll_wait(int fd, epoll_event* events, int capacity, int timeout) {
+    return wait_with(fd, events, capacity, Timeout::from_milliseconds(timeout), nullptr,
+                     [=] { return libc.epoll_wait(fd, events, capacity, timeout); });
+}
+
+SDP_EXPORT int epoll_pwait(int fd, epoll_event* events, int capacity, int timeout,
+                           const sigset_t* mask) {
+    return wait_with(fd, events, capacity, Timeout::from_milliseconds(timeout), mask,
+                     [=] { return libc.epoll_pwait(fd, events, capacity, timeout, mask); });
+}
+
+SDP_EXPORT int epoll_pwait2(int fd, epoll_event* events, int capacity, const timespec* timeout,
+                            const sigset_t* mask) {
+    const auto native = [=] { return libc.epoll_pwait2(fd, events, capacity, timeout, mask); };
+    if (timeout != nullptr && !sdp::os::is_valid(*timeout)) return native();
+    return wait_with(fd, events, capacity, Timeout::from(timeout), mask, native);
+}

@@ -1,0 +1,120 @@
+// An application's epoll set, for which the library answers where the kernel cannot.
+//
+// The kernel's set stays real. While a socket is offloaded, its registration there is swapped for a
+// token of ours, and its readiness is worked out here. Sockets that were active lately are hot, and
+// are looked at on every wait. The rest are cold: armed, so that their peer rings the set's bell.
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <span>
+
+#include "os/bell.h"
+#include "preload/waiting.h"
+#include "sdp/connection.h"
+
+namespace sdp::preload {
+
+class Interest;
+
+// Its memory is only ever reused for another set, so a stale pointer is safe. Members need a Guard.
+// Locks are taken in this order: the scan lock, a connection's lock, the inbox lock.
+class EpollSet {
+public:
+    // Null if memory has run out.
+    static EpollSet* create(int fd);
+    void add_descriptor(int fd, int copy);
+    void drop_descriptor(int fd, bool still_open);
+
+    // epoll_ctl for a tracked socket, whose lock is held. It returns 0 or a negative errno.
+    long control(int epoll_fd, int operation, Connection& connection, int fd,
+                 const epoll_event* event);
+    // Before any call on the set, with no lock held: a set that came through fork is shared with
+    // the parent, so its sockets go to TCP.
+    void use() {
+        if (inherited_.load(std::memory_order_relaxed)) [[unlikely]]
+            disown_inherited();
+    }
+    // Another process is getting the set, so its sockets go to TCP, and later ones stay there.
+    void give_away(Reason reason);
+    // The set itself is being polled, so its descriptor must be readable whenever it has events.
+    void watch_from_outside();
+
+    // Whether the kernel's own wait will do. If so, end_kernel_wait() must follow. Neither needs a
+    // Guard.
+    bool begin_kernel_wait();
+    void end_kernel_wait() { sleepers_.fetch_sub(1); }
+    static bool is_token(const epoll_event& event);
+    // Acts on our tokens among the kernel's events, and returns how many others there are.
+    std::size_t filter(std::span<epoll_event> events);
+    // `found` events are in the array already.
+    long wait(int fd, std::span<epoll_event> events, std::size_t found, Timeout& timeout,
+              const sigset_t* mask);
+
+    // With the connection's lock held.
+    static bool is_registered(const Connection& connection, int fd);
+    static void on_close(Connection& connection, int fd, bool still_open);
+
+    static void after_fork_in_child();
+
+private:
+    friend class Interest;
+
+    struct List {
+        Interest* first = nullptr;
+        Interest* last = nullptr;
+        void append(Interest& interest);
+        void append(List other);
+        Interest* pop();
+    };
+    enum class Pass : std::uint8_t {
+        look,        // report what is ready
+        last_look,   // and arm what is not, since a sleep follows
+        only_check,  // arm what is not ready, and report nothing
+    };
+    struct Scan {
+        std::size_t found = 0;
+        bool ask_kernel = false;  // a registration has just gone back to it
+        bool any_ready = false;
+    };
+
+    Scan scan(std::span<epoll_event> events, std::size_t found, Pass pass);
+    long ask_kernel(int fd, std::span<epoll_event> events, std::size_t found);
+    long gather(int fd, std::span<epoll_event> events, std::size_t found, Pass pass,
+                bool with_kernel);
+    long sleep(int fd, std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask);
+    void keep_readable();
+    void enqueue(Interest& interest);
+    void heat(std::uint32_t cookie, std::uint32_t kernel_events);
+    void hear_bell();
+    bool open_bell(const Connection& connection);
+    void disown_inherited();
+    void clear(bool still_open);
+    template <class Action>
+    void each_interest(Action action);
+
+    os::Lock scan_lock_;
+    List hot_;
+    std::atomic<std::uint32_t> waits_{0};
+
+    os::Lock inbox_lock_;
+    List inbox_;
+    std::atomic<bool> has_mail_{false};
+    os::Bell bell_;
+    int descriptors_ = 0;
+
+    std::atomic<int> fd_{-1};
+    std::atomic<int> interests_{0};
+    std::atomic<int> tokens_{0};  // interests that the kernel cannot answer for
+    std::atomic<int> sleepers_{0};
+    std::atomic<bool> any_hot_{false};
+    std::atomic<bool> nested_{false};
+    std::atomic<bool> inherited_{false};
+    std::atomic<Reason> refusal_{Reason::none};
+    std::atomic<std::uint32_t> spin_us_{0};
+
+    std::atomic<bool> in_use_{false};
+    EpollSet* next_made_ = nullptr;
+};
+
+}  // namespace sdp::preload

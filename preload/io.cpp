@@ -1,0 +1,416 @@
+// Every way to read from and write to a socket.
+#include <climits>
+#include <memory>
+#include <optional>
+
+#include "preload/libc.h"
+#include "preload/tracking.h"
+#include "sdp/stream.h"
+
+namespace sdp::preload {
+namespace {
+
+constexpr KernelCall reading = KernelCall::read;
+constexpr KernelCall writing = KernelCall::write;
+// The kernel moves no more in one call.
+constexpr std::size_t most_bytes = 0x7ffff000;
+constexpr int kernel_only_send_flags = MSG_OOB | MSG_ZEROCOPY | MSG_FASTOPEN;
+// These read something other than the stream.
+constexpr int other_queue_flags = MSG_OOB | MSG_ERRQUEUE;
+
+bool tracked(int fd) { return look_up(fd).connection() != nullptr; }
+
+// A call on the kernel socket, from enter_kernel() on; it ends also if the thread is cancelled.
+class InKernel {
+public:
+    InKernel(Connection& connection, KernelCall call, int flags)
+        : connection_{connection}, call_{call}, peek_{call == reading && (flags & MSG_PEEK) != 0} {}
+    InKernel(const InKernel&) = delete;
+    InKernel& operator=(const InKernel&) = delete;
+    ~InKernel() noexcept(false) {
+        if (!ended_) end(-1);
+    }
+
+    ssize_t end(ssize_t result) {
+        ended_ = true;
+        int error = errno;
+        {
+            const Guard guard;
+            const std::lock_guard hold{connection_.lock};
+            if (result > 0 && !peek_)
+                connection_.count_tcp(call_, static_cast<std::size_t>(result));
+            if (const int late = result == 0 && call_ == reading ? connection_.take_error() : 0) {
+                error = late;
+                result = -1;
+            }
+            connection_.leave_kernel(call_);
+        }
+        errno = error;
+        return result;
+    }
+
+private:
+    Connection& connection_;
+    KernelCall call_;
+    bool peek_;
+    bool ended_ = false;
+};
+
+struct Attempt {
+    long result = use_kernel;
+    Connection* in_kernel = nullptr;
+};
+
+template <KernelCall call>
+Attempt attempt(int fd, const IoCursor& bytes, int flags) {
+    pthread_testcancel();
+    for (;;) {
+        const LockedConnection connection{fd};
+        if (!connection) return {};
+        const long result = call == reading ? receive_stream(*connection, bytes, flags)
+                                            : send_stream(*connection, bytes, flags);
+        if (result >= 0) [[likely]]
+            return {result};
+        if (result == use_kernel) {
+            connection->enter_kernel(call);
+            return {result, &*connection};
+        }
+        if (result != -ERESTART) return {result};
+        if (this_thread.parked_interrupts) return {-EINTR};
+        // The handler runs as this scope ends, and the call then starts again.
+    }
+}
+
+// `native` makes the same call in libc.
+template <KernelCall call, class Native>
+ssize_t carry(int fd, const IoCursor& bytes, int flags, Native native) {
+    const Attempt outcome = attempt<call>(fd, bytes, flags);
+    if (outcome.result >= 0) [[likely]]
+        return outcome.result;
+    if (outcome.in_kernel != nullptr)
+        return InKernel{*outcome.in_kernel, call, flags}.end(native());
+    if (outcome.result == use_kernel) return native();
+    if (call == writing && outcome.result == -EPIPE && (flags & MSG_NOSIGNAL) == 0) raise(SIGPIPE);
+    return with_errno(outcome.result);
+}
+
+// Nothing if the kernel is to judge these buffers, and so to give the right error.
+std::optional<IoCursor> cursor_over(int fd, const iovec* parts, std::size_t count, bool unused) {
+    if (count > IOV_MAX || (parts == nullptr && count > 0)) return std::nullopt;
+    std::size_t total = 0;
+    for (const iovec& part : std::span{parts, count}) {
+        if (part.iov_len > SSIZE_MAX) return std::nullopt;
+        if (part.iov_base == nullptr && part.iov_len > 0 && !unused) [[unlikely]] {
+            pin(fd, Reason::unsupported_call);
+            return std::nullopt;
+        }
+        total = std::min(total + part.iov_len, most_bytes);
+    }
+    return IoCursor{parts, total};
+}
+
+template <class Native>
+ssize_t carry_send(int fd, const iovec* parts, std::size_t count, int flags, Native native) {
+    if ((flags & kernel_only_send_flags) != 0) [[unlikely]]
+        pin(fd, Reason::unsupported_call);
+    const std::optional<IoCursor> bytes = cursor_over(fd, parts, count, false);
+    return bytes && !bytes->empty() ? carry<writing>(fd, *bytes, flags, native) : native();
+}
+
+template <class Native>
+ssize_t carry_read(int fd, const iovec* parts, std::size_t count, int flags, Native native) {
+    const std::optional<IoCursor> bytes = cursor_over(fd, parts, count, false);
+    return bytes && !bytes->empty() ? carry<reading>(fd, *bytes, flags, native) : native();
+}
+
+template <class Native>
+ssize_t carry_receive(int fd, const iovec* parts, std::size_t count, int flags, Native native) {
+    if ((flags & other_queue_flags) != 0) return native();
+    const std::optional<IoCursor> bytes = cursor_over(fd, parts, count, (flags & MSG_TRUNC) != 0);
+    if (!bytes) return native();
+    if (!bytes->empty()) [[likely]]
+        return carry<reading>(fd, *bytes, flags, native);
+    // Unlike read, a receive of nothing waits until there is something.
+    const iovec one{nullptr, 1};
+    return std::min<ssize_t>(carry<reading>(fd, {&one, 1}, flags | MSG_PEEK | MSG_TRUNC, native),
+                             0);
+}
+
+iovec part_of(const void* buffer, std::size_t size) { return {const_cast<void*>(buffer), size}; }
+
+void pin_passed_descriptors(const msghdr* message) {
+    if (message == nullptr || message->msg_control == nullptr || table::end() == 0) return;
+    auto* header = const_cast<msghdr*>(message);
+    const auto* end =
+        static_cast<const unsigned char*>(message->msg_control) + message->msg_controllen;
+    for (cmsghdr* item = CMSG_FIRSTHDR(header); item != nullptr; item = CMSG_NXTHDR(header, item)) {
+        if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS) continue;
+        int fd = -1;
+        for (std::size_t at = 0;
+             CMSG_LEN(at + sizeof fd) <= item->cmsg_len && CMSG_DATA(item) + at + sizeof fd <= end;
+             at += sizeof fd) {
+            std::memcpy(&fd, CMSG_DATA(item) + at, sizeof fd);
+            pin(fd, Reason::passed);
+        }
+    }
+}
+
+// preadv2 and pwritev2 act on a socket only at offset -1, and most of their flags do nothing there.
+std::optional<int> socket_flags(int fd, off_t offset, int flags) {
+    constexpr int harmless = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND;
+    if (offset != -1 || !tracked(fd)) return std::nullopt;
+    if ((flags & ~(harmless | RWF_NOWAIT)) == 0)
+        return (flags & RWF_NOWAIT) != 0 ? MSG_DONTWAIT : 0;
+    pin(fd, Reason::unsupported_call);
+    return std::nullopt;
+}
+
+// Whether sendfile must copy the bytes itself, since the kernel's would put them on TCP.
+bool must_copy_file(int fd, std::size_t count, std::optional<InKernel>& in_kernel) {
+    const LockedConnection connection{fd};
+    if (!connection) return false;
+    if (!send_goes_to_kernel(*connection, count)) return true;
+    connection->enter_kernel(writing);
+    in_kernel.emplace(*connection, writing, 0);
+    return false;
+}
+
+class FileBuffer {
+public:
+    // Small enough to stay in the cache between the read and the send.
+    static constexpr std::size_t size = 64 << 10;
+
+    FileBuffer() {
+        const Guard guard;
+        bytes_.reset(new (std::nothrow) std::byte[size]);
+    }
+    FileBuffer(const FileBuffer&) = delete;
+    FileBuffer& operator=(const FileBuffer&) = delete;
+    ~FileBuffer() noexcept(false) {
+        const Guard guard;
+        bytes_.reset();
+    }
+    [[nodiscard]] std::byte* data() const { return bytes_.get(); }
+
+private:
+    std::unique_ptr<std::byte[]> bytes_;
+};
+
+// Nothing if the file cannot be read this way, and no byte has gone.
+std::optional<ssize_t> copy_file(int fd, int file, off_t* offset, std::size_t count) {
+    const off_t start = offset != nullptr ? *offset : os::sys(SYS_lseek, file, 0, SEEK_CUR);
+    const FileBuffer buffer;
+    if (start < 0 || buffer.data() == nullptr) return std::nullopt;
+    const int saved_errno = errno;
+    ssize_t done = 0;
+    for (count = std::min(count, most_bytes); count > 0;) {
+        const long got = os::sys(SYS_pread64, file, buffer.data(),
+                                 std::min(count, FileBuffer::size), start + done);
+        if (got < 0 && done == 0) return std::nullopt;
+        if (got <= 0) break;
+        const ssize_t sent =
+            ::send(fd, buffer.data(), static_cast<std::size_t>(got), done > 0 ? MSG_NOSIGNAL : 0);
+        if (sent < 0 && done == 0) return -1;
+        done += std::max<ssize_t>(sent, 0);
+        if (sent < got) break;
+        count -= static_cast<std::size_t>(sent);
+    }
+    if (offset != nullptr) {
+        *offset = start + done;
+    } else {
+        os::sys(SYS_lseek, file, start + done, SEEK_SET);
+    }
+    errno = saved_errno;
+    return done;
+}
+
+}  // namespace
+}  // namespace sdp::preload
+
+using namespace sdp::preload;  // NOLINT(google-build-using-namespace)
+using sdp::Reason;
+
+SDP_EXPORT ssize_t read(int fd, void* buffer, size_t size) {
+    const auto native = [=] { return libc.read(fd, buffer, size); };
+    if (!tracked(fd)) return native();
+    const iovec part = part_of(buffer, size);
+    return carry_read(fd, &part, 1, 0, native);
+}
+
+SDP_EXPORT ssize_t readv(int fd, const iovec* parts, int count) {
+    const auto native = [=] { return libc.readv(fd, parts, count); };
+    return tracked(fd) ? carry_read(fd, parts, static_cast<size_t>(count), 0, native) : native();
+}
+
+SDP_EXPORT ssize_t preadv2(int fd, const iovec* parts, int count, off_t offset, int flags) {
+    const auto native = [=] { return libc.preadv2(fd, parts, count, offset, flags); };
+    const std::optional<int> carried = socket_flags(fd, offset, flags);
+    return carried ? carry_read(fd, parts, static_cast<size_t>(count), *carried, native) : native();
+}
+
+SDP_EXPORT ssize_t recv(int fd, void* buffer, size_t size, int flags) {
+    const auto native = [=] { return libc.recv(fd, buffer, size, flags); };
+    if (!tracked(fd)) return native();
+    const iovec part = part_of(buffer, size);
+    return carry_receive(fd, &part, 1, flags, native);
+}
+
+SDP_EXPORT ssize_t recvfrom(int fd, void* buffer, size_t size, int flags, sockaddr* from,
+                            socklen_t* from_size) {
+    const auto native = [=] { return libc.recvfrom(fd, buffer, size, flags, from, from_size); };
+    if (!tracked(fd) || (flags & other_queue_flags) != 0) return native();
+    const iovec part = part_of(buffer, size);
+    const ssize_t result = carry_receive(fd, &part, 1, flags, native);
+    if (result < 0 || from == nullptr) return result;
+    if (from_size == nullptr) return with_errno(-EFAULT);
+    *from_size = 0;
+    return result;
+}
+
+SDP_EXPORT ssize_t recvmsg(int fd, msghdr* message, int flags) {
+    bool by_kernel = false;
+    const auto native = [=, &by_kernel] {
+        by_kernel = true;
+        return libc.recvmsg(fd, message, flags);
+    };
+    if (!tracked(fd) || message == nullptr) return native();
+    const ssize_t result = carry_receive(fd, message->msg_iov, message->msg_iovlen, flags, native);
+    if (result >= 0 && !by_kernel) {
+        if (message->msg_name != nullptr) message->msg_namelen = 0;
+        message->msg_controllen = 0;
+        message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+    }
+    return result;
+}
+
+SDP_EXPORT int recvmmsg(int fd, mmsghdr* messages, unsigned count, int flags, timespec* timeout) {
+    if (!tracked(fd) || messages == nullptr ||
+        (timeout != nullptr && !sdp::os::is_valid(*timeout))) {
+        return libc.recvmmsg(fd, messages, count, flags, timeout);
+    }
+    const sdp::Instant until =
+        timeout != nullptr ? sdp::os::now() + sdp::os::to_duration(*timeout) : sdp::never;
+    const int saved_errno = errno;
+    int done = 0;
+    for (mmsghdr& message : std::span{messages, count}) {
+        const ssize_t got = recvmsg(fd, &message.msg_hdr, flags & ~MSG_WAITFORONE);
+        if (got < 0 && done == 0) return -1;
+        if (got < 0) break;
+        message.msg_len = static_cast<unsigned>(got);
+        ++done;
+        if ((flags & MSG_WAITFORONE) != 0) flags |= MSG_DONTWAIT;
+        // As in the kernel, the time is looked at only between messages.
+        if (timeout == nullptr) continue;
+        *timeout = sdp::os::to_timespec(until - sdp::os::now());
+        if (timeout->tv_sec == 0 && timeout->tv_nsec == 0) break;
+    }
+    errno = saved_errno;
+    return done;
+}
+
+SDP_EXPORT ssize_t write(int fd, const void* buffer, size_t size) {
+    const auto native = [=] { return libc.write(fd, buffer, size); };
+    if (!tracked(fd)) return native();
+    const iovec part = part_of(buffer, size);
+    return carry_send(fd, &part, 1, 0, native);
+}
+
+SDP_EXPORT ssize_t writev(int fd, const iovec* parts, int count) {
+    const auto native = [=] { return libc.writev(fd, parts, count); };
+    return tracked(fd) ? carry_send(fd, parts, static_cast<size_t>(count), 0, native) : native();
+}
+
+SDP_EXPORT ssize_t pwritev2(int fd, const iovec* parts, int count, off_t offset, int flags) {
+    const auto native = [=] { return libc.pwritev2(fd, parts, count, offset, flags); };
+    const std::optional<int> carried = socket_flags(fd, offset, flags);
+    return carried ? carry_send(fd, parts, static_cast<size_t>(count), *carried, native) : native();
+}
+
+SDP_EXPORT ssize_t send(int fd, const void* buffer, size_t size, int flags) {
+    const auto native = [=] { return libc.send(fd, buffer, size, flags); };
+    if (!tracked(fd)) return native();
+    const iovec part = part_of(buffer, size);
+    return carry_send(fd, &part, 1, flags, native);
+}
+
+SDP_EXPORT ssize_t sendto(int fd, const void* buffer, size_t size, int flags, const sockaddr* to,
+                          socklen_t to_size) {
+    const auto native = [=] { return libc.sendto(fd, buffer, size, flags, to, to_size); };
+    if (!tracked(fd) || (to != nullptr && to_size > sizeof(sockaddr_storage))) return native();
+    const iovec part = part_of(buffer, size);
+    return carry_send(fd, &part, 1, flags, native);
+}
+
+SDP_EXPORT ssize_t sendmsg(int fd, const msghdr* message, int flags) {
+    const auto native = [=] { return libc.sendmsg(fd, message, flags); };
+    pin_passed_descriptors(message);
+    if (!tracked(fd) || message == nullptr) return native();
+    if (message->msg_controllen > 0) pin(fd, Reason::unsupported_call);
+    return carry_send(fd, message->msg_iov, message->msg_iovlen, flags, native);
+}
+
+SDP_EXPORT int sendmmsg(int fd, mmsghdr* messages, unsigned count, int flags) {
+    if (messages == nullptr) return libc.sendmmsg(fd, messages, count, flags);
+    const std::span all{messages, std::min<unsigned>(count, IOV_MAX)};
+    if (!tracked(fd)) {
+        for (const mmsghdr& message : all) pin_passed_descriptors(&message.msg_hdr);
+        return libc.sendmmsg(fd, messages, count, flags);
+    }
+    const int saved_errno = errno;
+    int done = 0;
+    for (mmsghdr& message : all) {
+        const ssize_t sent = sendmsg(fd, &message.msg_hdr, flags);
+        if (sent < 0 && done == 0) return -1;
+        if (sent < 0) break;
+        message.msg_len = static_cast<unsigned>(sent);
+        ++done;
+        size_t size = 0;
+        for (const iovec& part : std::span{message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen})
+            size += part.iov_len;
+        if (static_cast<size_t>(sent) < size) break;
+    }
+    errno = saved_errno;
+    return done;
+}
+
+SDP_EXPORT ssize_t sendfile(int fd, int file, off_t* offset, size_t count) noexcept {
+    pin(file, Reason::unsupported_call);
+    if (tracked(fd) && count > 0) {
+        // Unlike the calls that it is made of here, sendfile is no cancellation point.
+        int cancel_state = 0;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+        std::optional<InKernel> in_kernel;
+        std::optional<ssize_t> result;
+        if (must_copy_file(fd, count, in_kernel)) result = copy_file(fd, file, offset, count);
+        pthread_setcancelstate(cancel_state, nullptr);
+        if (in_kernel) return in_kernel->end(libc.sendfile(fd, file, offset, count));
+        if (result) return *result;
+        pin(fd, Reason::unsupported_call);
+    }
+    return libc.sendfile(fd, file, offset, count);
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+SDP_EXPORT ssize_t __read_chk(int fd, void* buffer, size_t size, size_t capacity) {
+    if (size > capacity) __chk_fail();
+    return read(fd, buffer, size);
+}
+
+SDP_EXPORT ssize_t __recv_chk(int fd, void* buffer, size_t size, size_t capacity, int flags) {
+    if (size > capacity) __chk_fail();
+    return recv(fd, buffer, size, flags);
+}
+
+SDP_EXPORT ssize_t __recvfrom_chk(int fd, void* buffer, size_t size, size_t capacity, int flags,
+                                  sockaddr* from, socklen_t* from_size) {
+    if (size > capacity) __chk_fail();
+    return recvfrom(fd, buffer, size, flags, from, from_size);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+SDP_ALIAS(__read, read);
+SDP_ALIAS(__write, write);
+SDP_ALIAS(__send, send);
+SDP_ALIAS(preadv64v2, preadv2);
+SDP_ALIAS(pwritev64v2, pwritev2);
+SDP_ALIAS(sendfile64, sendfile);

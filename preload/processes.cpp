@@ -1,0 +1,327 @@
+// Starting programs, forking, confining the process, and ending it.
+#include "preload/processes.h"
+
+#include <alloca.h>
+#include <linux/seccomp.h>
+
+#include <vector>
+
+#include "os/forever.h"
+#include "preload/libc.h"
+#include "preload/startup.h"
+#include "preload/tracking.h"
+#include "sdp/process.h"
+#include "sdp/service.h"
+
+namespace sdp::preload {
+namespace {
+
+// File actions are opaque, so each dup2 is noted as it is added.
+struct SpawnSource {
+    const void* actions;
+    int fd;
+};
+constinit os::Lock sources_lock;
+constinit os::Forever<std::vector<SpawnSource>> spawn_sources;
+
+void pin_inherited() {
+    for (int fd = 0; fd < table::end(); ++fd) {
+        if (look_up(fd).connection() != nullptr && os::sys(SYS_fcntl, fd, F_GETFD) == 0)
+            pin(fd, Reason::exec);
+    }
+}
+
+void before_spawn(const void* actions) {
+    pin_inherited();
+    for (std::size_t next = 0; actions != nullptr && !this_thread.inside; ++next) {
+        SpawnSource source{};
+        {
+            const Guard guard;
+            const std::lock_guard hold{sources_lock};
+            if (next >= spawn_sources->size()) return;
+            source = (*spawn_sources)[next];
+        }
+        if (source.actions == actions) pin(source.fd, Reason::exec);
+    }
+}
+
+// `native` returns only if the process goes on as it is.
+template <class Native>
+int leaving(Native native) {
+    const bool ours = may_edit_table();
+    if (ours) {
+        const Guard guard;
+        process::leave(false);
+    }
+    const int result = native();
+    // The child of daemon() has had the count reset.
+    if (ours && process::leaving()) process::stay();
+    return result;
+}
+
+template <class Native>
+int exec(Native native) {
+    pin_inherited();
+    return leaving(native);
+}
+
+// Runs `run` with the arguments of an execl call as an array. malloc is out of bounds in the child
+// of a vfork, so the array is on the stack.
+template <class Run>
+int with_array(const char* first, va_list rest, Run run) {
+    va_list counting;
+    va_copy(counting, rest);
+    std::size_t count = 1;
+    for (const char* each = first; each != nullptr; each = va_arg(counting, const char*)) ++count;
+    va_end(counting);
+    auto** array = static_cast<char**>(alloca(count * sizeof(char*)));
+    array[0] = const_cast<char*>(first);
+    for (std::size_t i = 1; i < count; ++i) array[i] = va_arg(rest, char*);
+    return run(array, rest);
+}
+
+void before_namespace_change() {
+    if (!may_edit_table()) return;
+    const Guard guard;
+    process::before_namespace_change();
+}
+
+struct CloneStart {
+    int (*function)(void*);
+    void* argument;
+};
+
+int start_forked_clone(void* pointer) {
+    const CloneStart start = *static_cast<CloneStart*>(pointer);
+    after_fork_in_child();
+    const int status = start.function(start.argument);
+    before_exit();
+    return status;
+}
+
+}  // namespace
+
+bool before_clone(unsigned long flags) {
+    if ((flags & CLONE_THREAD) != 0 || !may_edit_table()) return false;
+    initialise();
+    if ((flags & (CLONE_FILES | CLONE_NEWNET | CLONE_NEWPID)) != 0) {
+        // Such a child could not ask us for a stream, or would close our descriptors with its own.
+        const Guard guard;
+        process::pin_all(Reason::forked);
+    }
+    if ((flags & (CLONE_VM | CLONE_FILES)) == 0) return true;
+    this_thread.maybe_vforked = true;
+    return false;
+}
+
+void before_seccomp_filter() {
+    if (!may_edit_table()) return;
+    const Guard guard;
+    process::before_seccomp_filter();
+}
+
+}  // namespace sdp::preload
+
+using namespace sdp::preload;  // NOLINT(google-build-using-namespace)
+
+// vfork returns twice through one stack frame, so it can only be jumped to.
+extern "C" [[gnu::used]] void* sdp_prepare_vfork() {
+    if (may_edit_table()) initialise();
+    sdp::this_thread.maybe_vforked = true;
+    return libc.next_vfork.address();
+}
+#if defined(__x86_64__)
+asm(".pushsection .text\n.globl vfork\n.type vfork, @function\nvfork:\n"
+    "endbr64\nsub $8, %rsp\ncall sdp_prepare_vfork\nadd $8, %rsp\njmp *%rax\n"
+    ".size vfork, .-vfork\n.popsection");
+#else
+asm(".pushsection .text\n.globl vfork\n.type vfork, %function\nvfork:\n"
+    "hint 34\nstp x29, x30, [sp, -16]!\nbl sdp_prepare_vfork\nldp x29, x30, [sp], 16\n"
+    "mov x16, x0\nbr x16\n.size vfork, .-vfork\n.popsection");
+#endif
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+SDP_EXPORT pid_t _Fork() noexcept {
+    before_fork();
+    const pid_t child = libc._Fork();
+    child == 0 ? after_fork_in_child() : after_fork_in_parent();
+    return child;
+}
+
+SDP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* argument, ...) noexcept {
+    va_list list;
+    va_start(list, argument);
+    void* parent_tid = va_arg(list, void*);
+    void* tls = va_arg(list, void*);
+    void* child_tid = va_arg(list, void*);
+    va_end(list);
+    if (function == nullptr || !before_clone(static_cast<unsigned>(flags))) {
+        return libc.clone(function, stack, flags, argument, parent_tid, tls, child_tid);
+    }
+    CloneStart start{function, argument};
+    before_fork();
+    const int child =
+        libc.clone(start_forked_clone, stack, flags, &start, parent_tid, tls, child_tid);
+    after_fork_in_parent();
+    return child;
+}
+
+// Its parent ends by a call inside libc, which the library does not see.
+SDP_EXPORT int daemon(int keep_directory, int keep_standard) noexcept {
+    const int result = leaving([=] { return libc.daemon(keep_directory, keep_standard); });
+    for (int fd = 0; result == 0 && keep_standard == 0 && fd <= STDERR_FILENO; ++fd)
+        forget_stale(fd);
+    return result;
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+SDP_EXPORT void _exit(int status) {
+    before_exit();
+    libc._exit(status);
+    __builtin_unreachable();
+}
+
+SDP_EXPORT void quick_exit(int status) noexcept {
+    before_exit();
+    libc.quick_exit(status);
+    __builtin_unreachable();
+}
+
+SDP_EXPORT void pthread_exit(void* result) {
+    if (!sdp::process::filtered() && sdp::os::sys(SYS_gettid) == sdp::own_pid()) {
+        const sdp::Guard guard;
+        sdp::service::main_thread_left();
+    }
+    libc.pthread_exit(result);
+    __builtin_unreachable();
+}
+
+SDP_EXPORT int execve(const char* path, char* const arguments[],
+                      char* const environment[]) noexcept {
+    return exec([=] { return libc.execve(path, arguments, environment); });
+}
+
+SDP_EXPORT int execv(const char* path, char* const arguments[]) noexcept {
+    return exec([=] { return libc.execv(path, arguments); });
+}
+
+SDP_EXPORT int execvp(const char* file, char* const arguments[]) noexcept {
+    return exec([=] { return libc.execvp(file, arguments); });
+}
+
+SDP_EXPORT int execvpe(const char* file, char* const arguments[],
+                       char* const environment[]) noexcept {
+    return exec([=] { return libc.execvpe(file, arguments, environment); });
+}
+
+SDP_EXPORT int fexecve(int fd, char* const arguments[], char* const environment[]) noexcept {
+    return exec([=] { return libc.fexecve(fd, arguments, environment); });
+}
+
+SDP_EXPORT int execveat(int folder, const char* path, char* const arguments[],
+                        char* const environment[], int flags) noexcept {
+    return exec([=] { return libc.execveat(folder, path, arguments, environment, flags); });
+}
+
+SDP_EXPORT int execl(const char* path, const char* first, ...) noexcept {
+    va_list rest;
+    va_start(rest, first);
+    const int result =
+        with_array(first, rest, [path](char** array, va_list) { return execv(path, array); });
+    va_end(rest);
+    return result;
+}
+
+SDP_EXPORT int execlp(const char* file, const char* first, ...) noexcept {
+    va_list rest;
+    va_start(rest, first);
+    const int result =
+        with_array(first, rest, [file](char** array, va_list) { return execvp(file, array); });
+    va_end(rest);
+    return result;
+}
+
+SDP_EXPORT int execle(const char* path, const char* first, ...) noexcept {
+    va_list rest;
+    va_start(rest, first);
+    const int result = with_array(first, rest, [path](char** array, va_list last) {
+        return execve(path, array, va_arg(last, char**));
+    });
+    va_end(rest);
+    return result;
+}
+
+SDP_EXPORT int posix_spawn(pid_t* child, const char* path,
+                           const posix_spawn_file_actions_t* actions,
+                           const posix_spawnattr_t* attributes, char* const arguments[],
+                           char* const environment[]) {
+    before_spawn(actions);
+    return libc.posix_spawn(child, path, actions, attributes, arguments, environment);
+}
+
+SDP_EXPORT int posix_spawnp(pid_t* child, const char* file,
+                            const posix_spawn_file_actions_t* actions,
+                            const posix_spawnattr_t* attributes, char* const arguments[],
+                            char* const environment[]) {
+    before_spawn(actions);
+    return libc.posix_spawnp(child, file, actions, attributes, arguments, environment);
+}
+
+SDP_EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t* actions, int fd,
+                                                int target) noexcept {
+    try {
+        const sdp::Guard guard;
+        const std::lock_guard hold{sources_lock};
+        const auto unused = std::ranges::find(*spawn_sources, nullptr, &SpawnSource::actions);
+        (unused != spawn_sources->end() ? *unused : spawn_sources->emplace_back()) = {actions, fd};
+    } catch (const std::bad_alloc&) {
+        return ENOMEM;
+    }
+    return libc.posix_spawn_file_actions_adddup2(actions, fd, target);
+}
+
+SDP_EXPORT int posix_spawn_file_actions_destroy(posix_spawn_file_actions_t* actions) noexcept {
+    {
+        // Entries stay where they are, since another thread may be walking them.
+        const sdp::Guard guard;
+        const std::lock_guard hold{sources_lock};
+        for (SpawnSource& source : *spawn_sources) {
+            if (source.actions == actions) source.actions = nullptr;
+        }
+    }
+    return libc.posix_spawn_file_actions_destroy(actions);
+}
+
+SDP_EXPORT int system(const char* command) {
+    pin_inherited();
+    return libc.system(command);
+}
+
+SDP_EXPORT FILE* popen(const char* command, const char* mode) {
+    pin_inherited();
+    return libc.popen(command, mode);
+}
+
+SDP_EXPORT int unshare(int flags) noexcept {
+    if ((flags & ~(CLONE_FS | CLONE_SYSVSEM)) != 0) before_namespace_change();
+    return libc.unshare(flags);
+}
+
+SDP_EXPORT int setns(int fd, int kind) noexcept {
+    before_namespace_change();
+    return libc.setns(fd, kind);
+}
+
+SDP_EXPORT int prctl(int option, ...) noexcept {
+    va_list list;
+    va_start(list, option);
+    std::array<unsigned long, 4> arguments{};
+    for (unsigned long& each : arguments) each = va_arg(list, unsigned long);
+    va_end(list);
+    // A filter mode without a filter only asks whether the kernel has seccomp.
+    if (option == PR_SET_SECCOMP && (arguments[0] != SECCOMP_MODE_FILTER || arguments[1] != 0))
+        before_seccomp_filter();
+    return libc.prctl(option, arguments[0], arguments[1], arguments[2], arguments[3]);
+}
+
+SDP_ALIAS(_Exit, _exit);

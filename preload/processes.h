@@ -1,0 +1,10 @@
+// Hooks that libc's named calls share with syscall().
+#pragma once
+
+namespace sdp::preload {
+
+// Before a clone with these flags. True if it is a fork, around which the fork handlers must run.
+bool before_clone(unsigned long flags);
+void before_seccomp_filter();
+
+}  // namespace sdp::preload

@@ -1,0 +1,34 @@
+// Every symbol that the library exports, once. The build makes the export map from this file.
+#pragma once
+
+// clang-format off
+// Interposed, and passed on to the next library.
+#define SDP_FORWARDED(X)                                                                           \
+    X(read) X(readv) X(preadv2) X(recv) X(recvfrom) X(recvmsg) X(recvmmsg)                         \
+    X(write) X(writev) X(pwritev2) X(send) X(sendto) X(sendmsg) X(sendmmsg) X(sendfile)            \
+    X(socket) X(bind) X(listen) X(connect) X(accept) X(accept4) X(shutdown)                        \
+    X(getsockopt) X(setsockopt) X(fcntl) X(ioctl)                                                  \
+    X(close) X(close_range) X(closefrom) X(dup) X(dup2) X(dup3) X(fclose)                          \
+    X(poll) X(ppoll) X(select) X(pselect)                                                          \
+    X(epoll_create) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(epoll_pwait) X(epoll_pwait2)     \
+    X(splice) X(fdopen) X(vdprintf) X(__vdprintf_chk) X(backtrace_symbols_fd)                      \
+    X(aio_read) X(aio_write) X(lio_listio)                                                         \
+    X(_Fork) X(vfork) X(clone) X(daemon) X(_exit) X(quick_exit) X(pthread_exit)                    \
+    X(execve) X(execv) X(execvp) X(execvpe) X(fexecve) X(execveat)                                 \
+    X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2)                             \
+    X(posix_spawn_file_actions_destroy) X(system) X(popen)                                         \
+    X(unshare) X(setns) X(prctl) X(sigaction) X(sigset)
+
+// Written in terms of the others, or looked up only when called.
+#define SDP_DERIVED(X)                                                                             \
+    X(__read) X(__read_chk) X(__recv_chk) X(__recvfrom_chk) X(preadv64v2)                          \
+    X(__write) X(__send) X(pwritev64v2) X(sendfile64)                                              \
+    X(__connect) X(__close) X(__dup2) X(__fcntl) X(fcntl64)                                        \
+    X(__poll) X(__poll_chk) X(__ppoll_chk) X(__select)                                             \
+    X(dprintf) X(__dprintf_chk) X(aio_read64) X(aio_write64) X(lio_listio64)                       \
+    X(_Exit) X(execl) X(execle) X(execlp) X(syscall)                                               \
+    X(signal) X(bsd_signal) X(ssignal) X(sysv_signal) X(__sysv_signal) X(siginterrupt)             \
+    X(__sigaction) X(__asan_default_options)                                                       \
+    X(io_uring_queue_init) X(io_uring_queue_init_params) X(io_uring_queue_init_mem)                \
+    X(io_uring_setup)
+// clang-format on

@@ -1,0 +1,258 @@
+// The way back to TCP: stopping, replaying, and what to do when that fails.
+#include <poll.h>
+
+#include "sdp/connection.h"
+#include "sdp/limits.h"
+#include "sdp/log.h"
+#include "sdp/offload.h"
+
+namespace sdp {
+namespace {
+
+constexpr linger reset_on_close{.l_onoff = 1, .l_linger = 0};
+
+bool peer_has_finished(int fd) {
+    const tcp::State state = tcp::state(fd);
+    return state == tcp::State::peer_finished || state == tcp::State::closed;
+}
+
+}  // namespace
+
+void Offload::hide_linger() {
+    if (user_linger_) return;
+    user_linger_ = tcp::option<linger>(fd(), SOL_SOCKET, SO_LINGER);
+    tcp::set_option(fd(), SOL_SOCKET, SO_LINGER, reset_on_close);
+}
+
+void Offload::restore_linger() {
+    if (!user_linger_) return;
+    if (!reset_on_close_) tcp::set_option(fd(), SOL_SOCKET, SO_LINGER, *user_linger_);
+    user_linger_.reset();
+}
+
+Duration Offload::linger_time() {
+    if (outbound_ == Outbound::after || !user_linger_ || user_linger_->l_onoff == 0) return {};
+    return std::chrono::seconds{static_cast<unsigned>(user_linger_->l_linger)};
+}
+
+// --- Outbound ---
+
+void Offload::replay() {
+    transfer::Source& source = endpoint_.source();
+    const bool had_bytes = source.replay_left() > 0;
+    if (had_bytes) hide_linger();
+    while (source.replay_left() > 0) {
+        const ConstBytes next = source.replay_front();
+        if (next.empty()) return abort(Reason::protocol_error);
+        const iovec part{const_cast<std::byte*>(next.data()), next.size()};
+        const int more = next.size() < source.replay_left() ? MSG_MORE : 0;
+        const long sent = tcp::send(fd(), {&part, next.size()}, next.size(), more);
+        if (sent == -EAGAIN) return;
+        if (sent < 0) {
+            if (sent != -EPIPE) connection_.pending_error_ = static_cast<int>(-sent);
+            break;
+        }
+        source.replayed(static_cast<std::size_t>(sent));
+        connection_.record_->sent.tcp += static_cast<std::size_t>(sent);
+    }
+    if (had_bytes) {
+        tcp::push(fd());
+        // On TCP a peer that goes with our bytes unread resets. Its kernel never saw them, and so
+        // sent a FIN, and only now a reset.
+        const bool left_unread =
+            peer_gone_ ||
+            (store_ != nullptr && (store_->outbound_stops() & fabric::sink_closed) != 0);
+        if (left_unread && tcp::state(fd()) == tcp::State::closed)
+            connection_.pending_error_ = ECONNRESET;
+    }
+    finish_replay();
+}
+
+void Offload::finish_replay() {
+    if (store_ != nullptr && endpoint_.source().replay_left() == 0)
+        store_->stop_outbound(fabric::replayed);
+    end_outbound();
+}
+
+void Offload::end_outbound() {
+    outbound_ = Outbound::after;
+    restore_linger();
+    if (std::exchange(fin_deferred_, false)) os::sys(SYS_shutdown, fd(), SHUT_WR);
+}
+
+// A reader that is right behind empties the channel sooner than TCP could carry the rest.
+void Offload::let_reader_catch_up() {
+    constexpr Duration stalled = std::chrono::microseconds{30};
+    constexpr Duration longest = std::chrono::milliseconds{1};
+    transfer::Source& source = endpoint_.source();
+    if (store_ == nullptr || outbound_ != Outbound::sdp) return;
+    std::size_t left = source.outstanding();
+    if (left < transfer::min_window || connection_.settings().spin_us == 0) return;
+    const Instant began = os::now();
+    for (Instant moved = began, now = began;
+         left > 0 && now - moved < stalled && now - began < longest;) {
+        os::relax();
+        now = os::now();
+        if (std::exchange(left, source.outstanding()) != left) moved = now;
+    }
+}
+
+bool Offload::can_abandon() const {
+    return store_ != nullptr && outbound_ == Outbound::replaying &&
+           (store_->outbound_stops() & fabric::stopped_by_sink) == 0;
+}
+
+// --- Inbound ---
+
+bool Offload::replay_arrived() {
+    if (store_ == nullptr || (we_stopped_inbound_ && !awaits_replay_)) return true;
+    return (store_->inbound_stops() & fabric::replayed) != 0;
+}
+
+void Offload::stop_inbound(Cause cause) {
+    transfer::Sink& sink = endpoint_.sink();
+    if (inbound_ == Inbound::after || std::exchange(we_stopped_inbound_, true)) return;
+    sink.stop(cause != Cause::moving);
+    endpoint_.poll();
+    if (inbound_ == Inbound::leftovers && cause == Cause::moving) return abort(Reason::peer_left);
+    inbound_ = Inbound::draining;
+    awaits_replay_ = cause == Cause::moving && sink.unread() > 0;
+    if (awaits_replay_) connection_.request_tick();
+}
+
+// The source replays in its own time, and needs nothing more from us. But if it has gone, bytes
+// that only we could have read would be missing from the stream.
+void Offload::stop_awaiting_replay() {
+    if (!std::exchange(awaits_replay_, false) || inbound_ != Inbound::draining) return;
+    // Read in this order, because a source says that it has replayed before it sends its FIN.
+    const bool gone = peer_gone_ || peer_has_finished(fd());
+    const unsigned stops = store_ != nullptr ? store_->inbound_stops() : fabric::replayed;
+    if ((stops & fabric::replayed) == 0 && (gone || (stops & fabric::abandoned) != 0)) {
+        abort(Reason::peer_left);
+    }
+    advance();
+}
+
+bool Offload::survives_tcp_end() {
+    if (inbound_ == Inbound::before || inbound_ == Inbound::after) return false;
+    tcp_ended_ = true;
+    advance();
+    transfer::Sink& sink = endpoint_.sink();
+    if (inbound_ == Inbound::draining && store_ != nullptr && sink.seam() &&
+        tcp_consumed_ >= *sink.seam()) {
+        sink.skip_leftovers(tcp_consumed_ - *sink.seam());
+        inbound_ = Inbound::leftovers;
+        ++epoch_;
+        advance();
+    }
+    if (inbound_ == Inbound::sdp && tcp_left() > 0) {
+        // TCP was reset before the seam, so what lies beyond it does not follow on.
+        stop_inbound(Cause::closing);
+        advance();
+    }
+    return inbound_ == Inbound::sdp || inbound_ == Inbound::leftovers;
+}
+
+// --- Both ---
+
+void Offload::hand_back(Cause cause) {
+    if (aborted_) return;
+    endpoint_.poll();
+    if (cause != Cause::moving) let_reader_catch_up();
+    const bool unread = inbound_ != Inbound::after && endpoint_.sink().available() > 0;
+    endpoint_.source().stop(cause != Cause::moving);
+    stop_inbound(cause);
+    if (cause == Cause::last_close && unread && !aborted_) {
+        // As the kernel does when it is closed on unread bytes.
+        reset_on_close_ = true;
+        hide_linger();
+        tcp::set_option(fd(), SOL_SOCKET, SO_LINGER, reset_on_close);
+    }
+    advance();
+    const bool abortive = reset_on_close_ || (user_linger_ && user_linger_->l_onoff != 0 &&
+                                              user_linger_->l_linger == 0);
+    if (cause == Cause::last_close && abortive && store_ != nullptr) give_up();
+}
+
+bool Offload::shut_down(bool reading, bool writing) {
+    if (reading) tcp_ended_ = true;
+    if (writing && !aborted_) {
+        let_reader_catch_up();
+        endpoint_.source().stop(true);
+    }
+    ++epoch_;
+    advance();
+    connection_.wake(fabric::both_sides);
+    if (writing && outbound_ == Outbound::replaying) fin_deferred_ = true;
+    return writing && fin_deferred_;
+}
+
+void Offload::set_deadline(Instant until) {
+    deadline_ = std::min(deadline_, until);
+    connection_.request_tick();
+}
+
+void Offload::linger_on() {
+    set_deadline(os::now() + lingering_deadline);
+    advance();
+}
+
+void Offload::give_up() {
+    advance();
+    if (outbound_ == Outbound::replaying && store_ != nullptr &&
+        (store_->stop_outbound(fabric::abandoned) & fabric::stopped_by_sink) == 0) {
+        // Nothing may follow a partial replay, or the peer would take it for the missing bytes.
+        fin_deferred_ = !reset_on_close_;
+        end_outbound();
+    }
+    stop_awaiting_replay();
+    const bool nothing_at_stake = !endpoint_.source().opened() && !endpoint_.sink().invited();
+    if (nothing_at_stake) {
+        end_channel();
+    } else if (outbound_ != Outbound::after || (store_ == nullptr && !finished())) {
+        abort(Reason::peer_left);
+    }
+    advance();
+}
+
+void Offload::handle_fault() {
+    const transfer::Fault fault = endpoint_.fault();
+    const bool inbound_safe = inbound_ == Inbound::before || inbound_ == Inbound::after;
+    // Once the sink has said what it consumed, the replay has no need of the channel.
+    if (inbound_safe && outbound_ == Outbound::replaying && endpoint_.source().replay_ready())
+        return;
+    if (fault == transfer::Fault::version) {
+        connection_.mark_pinned(Reason::version);
+    } else if (!inbound_safe || (outbound_ != Outbound::before && outbound_ != Outbound::after)) {
+        return abort(fault == transfer::Fault::protocol ? Reason::protocol_error
+                     : fault == transfer::Fault::memory ? Reason::no_resources
+                                                        : Reason::peer_left);
+    }
+    end_channel();
+}
+
+void Offload::end_channel() {
+    aborted_ = true;
+    endpoint_.source().stop(false);
+    endpoint_.sink().stop(false);
+    channel_->disconnect();
+    endpoint_.source().abort();
+    endpoint_.sink().abort();
+    if (store_ != nullptr && !endpoint_.source().opened()) store_->stop_outbound(fabric::replayed);
+    inbound_ = Inbound::after;
+    end_outbound();
+    ++epoch_;
+    connection_.wake(fabric::both_sides);
+}
+
+void Offload::abort(Reason reason) {
+    if (aborted_) return;
+    log(log_warning, "descriptor {} is reset: its stream cannot go on ({})", fd(),
+        describe(reason).code);
+    fin_deferred_ = false;
+    tcp::reset(fd());
+    connection_.mark_pinned(reason);
+    end_channel();
+}
+
+}  // namespace sdp

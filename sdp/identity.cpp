@@ -1,0 +1,102 @@
+// An exact sock_diag look-up, which needs no privilege.
+#include "sdp/identity.h"
+
+#include <fcntl.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/in.h>
+
+#include <charconv>
+#include <cstring>
+#include <string_view>
+
+namespace sdp {
+namespace {
+
+using os::sys;
+
+constexpr std::uint8_t established = 1;
+constexpr std::size_t v4_offset = 12;
+
+std::string_view read_file(const char* path, std::span<char> buffer) {
+    const long fd = sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return {};
+    const long length = sys(SYS_read, fd, buffer.data(), buffer.size());
+    sys(SYS_close, fd);
+    return {buffer.data(), static_cast<std::size_t>(std::max(length, 0L))};
+}
+
+// Every uid that our user namespace does not map shows as one and the same number.
+bool may_be_unmapped(uid_t uid) {
+    std::array<char, 128> buffer{};
+    uid_t overflow = 65534;
+    const std::string_view text = read_file("/proc/sys/kernel/overflowuid", buffer);
+    std::from_chars(text.data(), text.data() + text.size(), overflow);
+    return uid == overflow &&
+           read_file("/proc/self/uid_map", buffer).find(" 4294967295") == std::string_view::npos;
+}
+
+void put(const tcp::Address& address, bool v4, void* host, void* port) {
+    const std::size_t skip = v4 ? v4_offset : 0;
+    std::memcpy(host, &address.host[skip], address.host.size() - skip);
+    std::memcpy(port, address.port.data(), address.port.size());
+}
+
+bool echoes(const tcp::Address& address, bool v4, const void* host, const void* port) {
+    const std::size_t skip = v4 ? v4_offset : 0;
+    return std::memcmp(host, &address.host[skip], address.host.size() - skip) == 0 &&
+           std::memcmp(port, address.port.data(), address.port.size()) == 0;
+}
+
+}  // namespace
+
+OtherEnd look_up_other_end(const tcp::FourTuple& ends) {
+    struct {
+        nlmsghdr header;
+        inet_diag_req_v2 body;
+    } request{};
+    struct {
+        nlmsghdr header;
+        inet_diag_msg body;
+    } reply{};
+    const bool v4 = ends.local.is_v4();
+    request.header.nlmsg_len = sizeof request;
+    request.header.nlmsg_type = SOCK_DIAG_BY_FAMILY;
+    request.header.nlmsg_flags = NLM_F_REQUEST;
+    request.body.sdiag_family = v4 ? AF_INET : AF_INET6;
+    request.body.sdiag_protocol = IPPROTO_TCP;
+    request.body.idiag_states = ~0U;
+    inet_diag_sockid& asked = request.body.id;
+    put(ends.remote, v4, asked.idiag_src, &asked.idiag_sport);
+    put(ends.local, v4, asked.idiag_dst, &asked.idiag_dport);
+    asked.idiag_if = ends.scope;
+    asked.idiag_cookie[0] = asked.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
+
+    const long fd = sys(SYS_socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    if (fd < 0) return {};
+    sockaddr_nl sender{};
+    socklen_t sender_size = sizeof sender;
+    sys(SYS_sendto, fd, &request, sizeof request, MSG_DONTWAIT, nullptr, 0);
+    const long length =
+        sys(SYS_recvfrom, fd, &reply, sizeof reply, MSG_DONTWAIT, &sender, &sender_size);
+    sys(SYS_close, fd);
+    if (length != sizeof reply || sender.nl_pid != 0 ||
+        reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY) {
+        return {};
+    }
+
+    // The kernel falls back to a listener on that port, which anyone may have bound.
+    const inet_diag_sockid& found = reply.body.id;
+    const bool found_v4 = reply.body.idiag_family == AF_INET;
+    if (!echoes(ends.remote, found_v4, found.idiag_src, &found.idiag_sport) ||
+        !echoes(ends.local, found_v4, found.idiag_dst, &found.idiag_dport)) {
+        return {};
+    }
+    return {.here = true,
+            .owned = reply.body.idiag_state == established && reply.body.idiag_inode != 0 &&
+                     !may_be_unmapped(reply.body.idiag_uid),
+            .uid = reply.body.idiag_uid};
+}
+
+}  // namespace sdp

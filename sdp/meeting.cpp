@@ -1,0 +1,24 @@
+// Chooses the kind of meeting.
+#include "sdp/meeting.h"
+
+#include "sdp/identity.h"
+#include "sdp/shm_meeting.h"
+
+namespace sdp {
+
+std::unique_ptr<Meeting> begin_meeting(const MeetingHost& host, const tcp::FourTuple& ends,
+                                       Reason& reason) {
+    const config::Fabric wanted = host.settings().fabric;
+    reason = Reason::no_peer;
+    if (ends.local == ends.remote) return nullptr;
+    if (wanted != config::Fabric::verbs &&
+        (ends.remote.is_loopback() || ends.remote.host == ends.local.host ||
+         look_up_other_end(ends).here)) {
+        reason = Reason::no_resources;
+        return begin_shm_meeting(ends);
+    }
+    reason = wanted == config::Fabric::shm ? Reason::remote_peer : Reason::no_rdma;
+    return nullptr;
+}
+
+}  // namespace sdp

@@ -1,0 +1,36 @@
+// Where connections live. Their memory is never given back or used for anything else, so a stale
+// pointer or cookie may be locked safely, and then checked.
+#pragma once
+
+#include "sdp/connection.h"
+
+namespace sdp::pool {
+
+// A blank connection, not locked. Null if there are too many, or memory has run out.
+Connection* take() noexcept;
+// Called by a connection that has ended, with its lock held.
+void give_back(Connection& connection) noexcept;
+
+// Cookies count from 0. Null if there has never been such a connection.
+Connection* at(std::uint32_t cookie) noexcept;
+
+// These call `action` with the lock held, unless the connection is not in use.
+template <class Action>
+void visit(std::uint32_t cookie, Action action) {
+    Connection* connection = at(cookie);
+    if (connection == nullptr) return;
+    const std::lock_guard hold{connection->lock};
+    if (connection->in_use()) action(*connection);
+}
+
+template <class Action>
+void visit_all(Action action) {
+    for (std::uint32_t cookie = 0; at(cookie) != nullptr; ++cookie) visit(cookie, action);
+}
+
+// From before_fork() until after it, every connection is locked, and no new one can be made.
+void before_fork() noexcept;
+void after_fork_in_parent() noexcept;
+void after_fork_in_child() noexcept;
+
+}  // namespace sdp::pool

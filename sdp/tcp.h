@@ -1,0 +1,82 @@
+// Questions to, and operations on, the real kernel socket.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+
+#include "os/clock.h"
+#include "os/io_cursor.h"
+#include "os/syscall.h"
+
+namespace sdp::tcp {
+
+// An IPv4 address is held in its mapped form. The port is in network order.
+struct Address {
+    std::array<std::uint8_t, 16> host{};
+    std::array<std::uint8_t, 2> port{};
+
+    auto operator<=>(const Address&) const = default;
+    [[nodiscard]] bool is_v4() const;
+    [[nodiscard]] bool is_loopback() const;
+};
+
+struct FourTuple {
+    Address local, remote;
+    std::uint32_t scope = 0;  // the interface of a link-local address
+};
+
+// Nothing unless the socket is connected.
+std::optional<FourTuple> four_tuple(int fd);
+
+enum class State : std::uint8_t { connecting, established, peer_finished, we_finished, closed };
+State state(int fd);
+
+// Stream offsets as the kernel knows them, whichever processes did the writing and reading.
+// Nothing once a FIN has made them ambiguous.
+std::optional<std::uint64_t> bytes_written(int fd, bool we_connected);
+std::optional<std::uint64_t> bytes_consumed(int fd);
+std::size_t bytes_unread(int fd);
+std::size_t bytes_unacknowledged(int fd);
+
+template <class T>
+T option(int fd, int level, int name, T fallback = {}) {
+    T value = fallback;
+    socklen_t size = sizeof value;
+    return os::sys(SYS_getsockopt, fd, level, name, &value, &size) < 0 ? fallback : value;
+}
+
+template <class T>
+void set_option(int fd, int level, int name, const T& value) {
+    os::sys(SYS_setsockopt, fd, level, name, &value, sizeof value);
+}
+
+// The same for all sockets of one namespace; 0 if the kernel cannot tell.
+std::uint64_t network_namespace(int fd);
+
+// Whether this option, when set, changes reads or writes in a way that only the kernel can give.
+bool is_kernel_only_option(int level, int name, int value);
+// Whether any such option is set; one may have come from the listener.
+bool needs_kernel(int fd);
+
+// What the application has said about blocking.
+struct Blocking {
+    bool nonblocking = false;
+    Duration receive_timeout{}, send_timeout{};  // zero means none
+};
+Blocking blocking(int fd);
+bool is_nonblocking(int fd);
+
+// These never block and never raise SIGPIPE. They return a count or a negative errno.
+long send(int fd, const IoCursor& bytes, std::size_t most, int flags);
+long receive(int fd, const IoCursor& bytes, std::size_t most, int flags);
+std::uint32_t poll(int fd, std::uint32_t events, Duration longest = {});
+
+// Sends what Nagle's rule or a cork holds back: no later write will come to do it.
+void push(int fd);
+void reset(int fd);
+
+}  // namespace sdp::tcp
