@@ -46,6 +46,7 @@ public:
     }
 
     void complete(std::uint64_t number) {
+        if (number < completed_) return;
         completed_ = number + 1;
         tail_ = ends_[number % most_requests];
     }

@@ -95,7 +95,7 @@ void VerbsChannel::linger() {
         {
             const Entered entered{*this};
             reap_sends();
-            if (failed_ || disconnected_ || completed(*last_awaited_)) return;
+            if (failed_ || disconnected_ || window_.completed() > *last_awaited_) return;
         }
         const timespec time = os::to_timespec(pause);
         os::sys(SYS_nanosleep, &time, nullptr);
@@ -156,6 +156,13 @@ void VerbsChannel::reap_sends() {
         if (completion.status == IBV_WC_RNR_RETRY_EXC_ERR) ++receiver_not_ready_;
         if (completion.status != IBV_WC_SUCCESS) return fail();
         window_.complete(completion.wr_id);
+        // siw completes a Send ahead of an earlier Read, so only a transfer's own completion
+        // counts.
+        for (Transfer* transfer : {&read_, &write_}) {
+            if (transfer->registration && transfer->number == completion.wr_id)
+                transfer->done = true;
+        }
+        if (probe_ == completion.wr_id) probe_answered_ = true;
         if (std::exchange(wants_room_, false)) room_came_ = true;
     }
 }
@@ -182,8 +189,7 @@ bool VerbsChannel::has_news(Side side) const {
     self.reap_receives();
     self.reap_sends();
     return failed_ || arrived_ != released_ || room_came_ ||
-           ((side & readers) != 0 && finished(read_)) ||
-           ((side & writers) != 0 && finished(write_));
+           ((side & readers) != 0 && read_.done) || ((side & writers) != 0 && write_.done);
 }
 
 void VerbsChannel::on_completion_event(const ibv_cq& queue) {
@@ -243,7 +249,7 @@ void VerbsChannel::post(std::size_t header, std::size_t payload, Side wake) {
     // Payload can lie until the peer's application asks for it. Anything else may need an answer.
     if (payload == 0) request.send_flags |= IBV_SEND_SOLICITED;
     // Word to the peer's writers may free the buffer that our Read is still fetching.
-    if (payload == 0 && (wake & writers) != 0 && read_.registration && !finished(read_)) {
+    if (payload == 0 && (wake & writers) != 0 && read_.registration && !read_.done) {
         request.send_flags |= IBV_SEND_FENCE;
     }
     // What concerns both sides begins or ends a stream, and linger() waits for it.
@@ -347,7 +353,7 @@ void VerbsChannel::start_write(const Region& remote, ConstBytes local, bool /*ma
 Completion VerbsChannel::finish(Transfer& transfer) {
     const Entered entered{*this};
     reap_sends();
-    const bool done = finished(transfer);
+    const bool done = std::exchange(transfer.done, false);
     if (!done && transfer.registration && !failed_) return {};
     transfer.registration.reset();
     if (!done) return {.status = Completion::Status::refused};
@@ -362,7 +368,7 @@ Instant VerbsChannel::watch_path(Instant now) {
     const Entered entered{*this};
     if (!peer_beacon_ || failed_) return never;
     reap_sends();
-    if (probe_ && completed(*probe_)) {
+    if (std::exchange(probe_answered_, false)) {
         probe_.reset();
         probe_time_ = never;
     }

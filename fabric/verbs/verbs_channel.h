@@ -64,6 +64,7 @@ private:
         Registration registration;
         std::uint64_t number = 0;
         std::size_t bytes = 0;
+        bool done = false;
     };
 
     // These need the hub locked.
@@ -82,12 +83,6 @@ private:
     void reap_receives();
     void reap_sends();
     void arm_queues(QueuePair::Armed received, QueuePair::Armed sent);
-    [[nodiscard]] bool completed(std::uint64_t number) const {
-        return window_.completed() > number;
-    }
-    [[nodiscard]] bool finished(const Transfer& transfer) const {
-        return transfer.registration && completed(transfer.number);
-    }
     void fail();
 
     Completion finish(Transfer& transfer);
@@ -126,6 +121,7 @@ private:
 
     std::optional<Region> peer_beacon_;
     std::optional<std::uint64_t> probe_;
+    bool probe_answered_ = false;
     Instant probe_time_ = never;  // when the next is due, or the present one has failed
     std::uint64_t traffic_at_probe_ = 0;
 

@@ -111,6 +111,20 @@ TEST_CASE("a lone transfer is signalled, and wakes whoever sleeps on it", "[.ver
     CHECK(pair.end(0).counters().wakeups == 1);
 }
 
+TEST_CASE("a later Send's completion is not taken for a Read's", "[.verbs]") {
+    constexpr std::size_t size = 1 << 20;
+    sim::VerbsPair pair;
+    std::vector<std::byte> remote(size, std::byte{1});
+    const fabric::Region region = pair.end(1).expose(remote, Access::remote_read).value();
+    for (int round = 0; round < 20; ++round) {
+        std::vector<std::byte> local(size);
+        pair.end(0).start_read(region, 0, local, false);
+        REQUIRE(try_send(pair.end(0), 0, VerbsChannel::message_bytes, {}));
+        REQUIRE(eventually([&] { return pair.end(0).poll_read().status == Status::done; }));
+        REQUIRE((local == remote));
+    }
+}
+
 TEST_CASE("payload wakes only an end that has armed, and other messages always do", "[.verbs]") {
     sim::VerbsPair pair;
     REQUIRE(try_send(pair.end(0), 16, 1, {}));
