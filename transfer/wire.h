@@ -168,7 +168,9 @@ inline void encode(std::byte* at, const Bsdh& header) {
 }
 
 inline void encode(std::byte* at, Mid mid, const Body& body) {
-    std::memset(at, 0, body_size(mid));
+    const std::size_t size = body_size(mid);
+    if (size == unknown_message) return;
+    std::memset(at, 0, size);
     detail::each_field(mid, body,
                        [at](int offset, auto field) { detail::put(at + offset, field); });
 }

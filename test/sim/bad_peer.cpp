@@ -187,7 +187,7 @@ private:
         const Bytes space = reserve(transfer::bsdh_size + (known ? body_size(mid) : 0) + payload);
         if (space.empty()) return;
         encode(space.data(), credits_.stamp(mid, space.size()));
-        if (known) encode(space.data() + transfer::bsdh_size, mid, body);
+        encode(space.data() + transfer::bsdh_size, mid, body);
         channel_.post(space.size(), 0, fabric::nobody);
     }
 
