@@ -32,7 +32,7 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 # Objects go under obj/, because the folder sdp/ and the program sdp share a name.
-foreach(folder os config fabric transfer sdp preload tools bench)
+foreach(folder os config fabric transfer sdp preload tools bench packaging)
     add_subdirectory(${folder} obj/${folder})
 endforeach()
 if(SDP_TESTS)

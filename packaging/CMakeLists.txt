@@ -1,4 +1,5 @@
-# Installs what is not a program, and describes the .deb.
+# Installs the library and its papers, and describes the .deb.
+install(TARGETS sdp_preload)
 foreach(page sdp.1 sdpperf.1 libsdp.conf.5 libsdp.7)
     string(REGEX MATCH "[0-9]$" section ${page})
     configure_file(man/${page} ${page} @ONLY)

@@ -8,11 +8,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cctype>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <set>
 
+#include "sdp/verbs_key.h"
 #include "tools/common/text.h"
 #include "tools/sdp/doctor.h"
 
@@ -100,6 +102,15 @@ Finding check_locked_memory(Verdict bad) {
             "Raise 'ulimit -l', or set LimitMEMLOCK=infinity in the service's unit."};
 }
 
+bool holds_key(const std::string& path) {
+    std::ifstream file{path};
+    std::size_t digits = 0;
+    for (char c = 0; file >> c; ++digits) {
+        if (std::isxdigit(static_cast<unsigned char>(c)) == 0) return false;
+    }
+    return digits == 2 * sizeof(SharedKey);
+}
+
 Finding check_key(const config::Config& config, Verdict bad) {
     const std::string path = config.key_file();
     struct stat status {};
@@ -113,6 +124,10 @@ Finding check_key(const config::Config& config, Verdict bad) {
     if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
         return {"key", Verdict::warning, path + " is open to other users, so it is not used",
                 "Run 'chmod 600' on it."};
+    }
+    if (!S_ISREG(status.st_mode) || !holds_key(path)) {
+        return {"key", Verdict::warning, path + " does not hold a key, so it is not used",
+                "Copy the other hosts' key here, or run 'sdp keygen --force'."};
     }
     return {"key", Verdict::ok, path};
 }
