@@ -5,3 +5,8 @@ add_library(sdp_core STATIC
     offload.cpp pool.cpp process.cpp readiness.cpp receive.cpp schedule.cpp send.cpp service.cpp
     shm_meeting.cpp sleep.cpp tcp.cpp thread_state.cpp)
 target_link_libraries(sdp_core PUBLIC sdp_transfer sdp_fabric sdp_config sdp_os fmt::fmt-header-only)
+
+# Static, since the host program may bring another libsodium.
+find_library(SODIUM_ARCHIVE libsodium.a REQUIRED)
+target_sources(sdp_core PRIVATE verbs_key.cpp verbs_meeting.cpp verbs_service.cpp)
+target_link_libraries(sdp_core PRIVATE ${SODIUM_ARCHIVE})

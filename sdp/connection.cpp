@@ -9,6 +9,7 @@
 #include "sdp/pool.h"
 #include "sdp/process.h"
 #include "sdp/service.h"
+#include "sdp/verbs_service.h"
 
 namespace sdp {
 namespace {
@@ -324,6 +325,9 @@ void Connection::attend() {
         offload_->blame(Reason::forked);
         offload_->hand_back(Offload::Cause::moving);
         offload_->set_deadline(os::now() + hand_back_deadline);
+    }
+    if (offload_->channel().store() == nullptr) {
+        verbs_service::watch_path(offload_->channel(), cookie_);
     }
     offload_->advance();
     wake(fabric::both_sides);

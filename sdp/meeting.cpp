@@ -3,6 +3,7 @@
 
 #include "sdp/identity.h"
 #include "sdp/shm_meeting.h"
+#include "sdp/verbs_meeting.h"
 
 namespace sdp {
 
@@ -17,7 +18,8 @@ std::unique_ptr<Meeting> begin_meeting(const MeetingHost& host, const tcp::FourT
         reason = Reason::no_resources;
         return begin_shm_meeting(ends);
     }
-    reason = wanted == config::Fabric::shm ? Reason::remote_peer : Reason::no_rdma;
+    if (wanted != config::Fabric::shm) return begin_verbs_meeting(host, ends, reason);
+    reason = Reason::remote_peer;
     return nullptr;
 }
 

@@ -8,6 +8,7 @@
 #include "sdp/limits.h"
 #include "sdp/log.h"
 #include "sdp/service.h"
+#include "sdp/verbs_service.h"
 
 namespace sdp {
 namespace {
@@ -296,10 +297,10 @@ void Offload::update_record() {
     record.was_offloaded = 1;
     record.fabric = fabric_;
     record.reason = Reason::none;
-    if (channel_->can_copy_directly()) {
+    if (fabric_ == FabricKind::verbs) {
+        record.zero_copy_reason = verbs_service::zero_copy_reason(*channel_);
+    } else if (channel_->can_copy_directly()) {
         record.zero_copy_reason = Reason::none;
-    } else if (fabric_ != FabricKind::shm) {
-        record.zero_copy_reason = Reason::locked_memory;
     } else {
         record.zero_copy_reason =
             as_shm(*channel_).copies_denied() ? Reason::ptrace_denied : Reason::other_user;

@@ -8,6 +8,7 @@
 #include "sdp/service.h"
 #include "sdp/shm_meeting.h"
 #include "sdp/sleep.h"
+#include "sdp/verbs_service.h"
 
 namespace sdp::process {
 namespace {
@@ -65,6 +66,7 @@ bool spare_descriptors() {
 
 void before_fork() {
     pool::before_fork();
+    verbs_service::before_fork();
     board_before_fork();
     os::OwnFd::before_fork();
 }
@@ -72,6 +74,7 @@ void before_fork() {
 void after_fork_in_parent() {
     os::OwnFd::after_fork_in_parent();
     board_after_fork_in_parent();
+    verbs_service::after_fork_in_parent();
     pool::after_fork_in_parent();
 }
 
@@ -83,6 +86,7 @@ void after_fork_in_child() {
     board_after_fork_in_child();
     BorrowedBell::after_fork_in_child();
     shm_meeting_after_fork_in_child();
+    verbs_service::after_fork_in_child();
     service::after_fork_in_child();
     pool::after_fork_in_child();
 }

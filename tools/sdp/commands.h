@@ -13,9 +13,10 @@ void add_stat(Command& sdp);
 void add_doctor(Command& sdp);
 void add_config(Command& sdp);
 void add_tune(Command& sdp);
+void add_keygen(Command& sdp);
 
 inline constexpr std::array commands{
-    add_run, add_stat, add_doctor, add_config, add_tune,
+    add_run, add_stat, add_doctor, add_config, add_tune, add_keygen,
 };
 
 }  // namespace sdp::tools

@@ -1,0 +1,320 @@
+// The end that connected listens on its own TCP address and port, and the end that accepted dials
+// it. Four steps prove to each that the other holds the key; docs/rdma.md shows them.
+#include "sdp/verbs_meeting.h"
+
+#include <endian.h>
+#include <sys/random.h>
+
+#include <new>
+
+#include "config/config.h"
+#include "fabric/verbs/connector.h"
+#include "os/forever.h"
+#include "sdp/verbs_backoff.h"
+#include "sdp/verbs_key.h"
+#include "sdp/verbs_service.h"
+
+namespace sdp {
+namespace {
+
+namespace verbs = fabric::verbs;
+using namespace std::chrono_literals;
+using Kind = Meeting::Outcome::Kind;
+using State = verbs::Connector::State;
+
+// For a dialler to come, and again for the exchange once it has begun.
+constexpr Duration patience = 10s;
+// The other end may not be busy yet. The pause grows fourfold, to 1.7 s in all.
+constexpr Duration first_redial = 5ms;
+constexpr unsigned most_dials = 6;
+
+using Magic = std::array<std::uint8_t, 4>;
+constexpr Magic our_magic{'S', 'D', 'P', 1};
+
+// The private data of the request, and of its acceptance.
+struct Request {
+    Magic magic;
+    std::array<std::uint8_t, 2> tcp_port;
+    Nonce nonce;
+};
+struct Acceptance {
+    Magic magic;
+    Nonce nonce;
+    Proof proof;
+};
+static_assert(sizeof(Request) <= verbs::Connector::most_private_bytes);
+
+// Each end's first Send. It names a beacon only to a peer that has proved itself.
+struct Confirmation {
+    Proof proof;
+    std::uint64_t beacon_address;  // big-endian
+    std::uint32_t beacon_key;      // big-endian
+    std::uint32_t reserved;
+};
+
+template <class T>
+ConstBytes bytes_of(const T& value) {
+    static_assert(std::has_unique_object_representations_v<T>);
+    return std::as_bytes(std::span{&value, 1});
+}
+
+template <class T>
+std::optional<T> parse(ConstBytes bytes) {
+    if (bytes.size() < sizeof(T)) return std::nullopt;
+    T value{};
+    std::memcpy(&value, bytes.data(), sizeof value);
+    return value;
+}
+
+constexpr std::size_t v4_offset = 12;
+
+verbs::Address to_rdma(const tcp::Address& from, std::uint32_t scope) {
+    verbs::Address to{.v6 = {}};
+    to.any.sa_family = from.is_v4() ? AF_INET : AF_INET6;
+    std::memcpy(&to.v4.sin_port, from.port.data(), from.port.size());
+    if (from.is_v4()) {
+        std::memcpy(&to.v4.sin_addr, &from.host[v4_offset], sizeof to.v4.sin_addr);
+    } else {
+        std::memcpy(&to.v6.sin6_addr, from.host.data(), from.host.size());
+        to.v6.sin6_scope_id = scope;
+    }
+    return to;
+}
+
+tcp::Address from_rdma(const verbs::Address& from) {
+    tcp::Address to;
+    std::memcpy(to.port.data(), &from.v4.sin_port, to.port.size());
+    if (from.any.sa_family == AF_INET) {
+        to.host[v4_offset - 2] = to.host[v4_offset - 1] = UINT8_MAX;
+        std::memcpy(&to.host[v4_offset], &from.v4.sin_addr, sizeof from.v4.sin_addr);
+    } else {
+        std::memcpy(to.host.data(), &from.v6.sin6_addr, to.host.size());
+    }
+    return to;
+}
+
+Reason reason_for(verbs::Failure failure) {
+    switch (failure) {
+        case verbs::Failure::no_rdma:
+            return Reason::no_rdma;
+        case verbs::Failure::locked_memory:
+            return Reason::locked_memory;
+        case verbs::Failure::no_resources:
+        case verbs::Failure::port_busy:
+            return Reason::no_resources;
+        default:
+            return Reason::no_peer;
+    }
+}
+
+// These locks are taken only with a connection locked, so fork never finds one held.
+constinit os::Lock configuration_lock;
+constinit os::Lock backoff_lock;
+constinit os::Forever<HostBackoff> backoff;
+
+std::string key_path() {
+    static constinit const config::Config* configuration = nullptr;
+    const std::lock_guard hold{configuration_lock};
+    if (configuration == nullptr) configuration = new config::Config{config::Config::load()};
+    return configuration->key_file();
+}
+
+class VerbsMeeting final : public Meeting {
+public:
+    VerbsMeeting(const MeetingHost& host, const tcp::FourTuple& ends, const SharedKey& key)
+        : ends_{ends},
+          key_{key},
+          options_{.cookie = host.cookie(), .relaxed_ordering = host.settings().relaxed_ordering},
+          dials_{host.accepted()},
+          trusts_{host.settings().trust_fabric} {
+        own().tcp = ends.local;
+        peer().tcp = ends.remote;
+    }
+    ~VerbsMeeting() override { explicit_bzero(key_.data(), key_.size()); }
+
+    // It keeps its own time, since an answer from another host may take long.
+    Outcome step(MeetingHost& host, bool /*last_chance*/) override try {
+        const Instant now = os::now();
+        if (!began_ || (!connector_ && !channel_ && now >= alarm_)) {
+            if (const auto refusal = begin(host, now)) return {Kind::failed, *refusal};
+        }
+        Outcome outcome = connector_ ? connect(host, now) : Outcome{};
+        if (channel_ && outcome.kind == Kind::pending) outcome = confirm();
+        if (outcome.kind == Kind::pending && now >= alarm_)
+            outcome = {Kind::failed, Reason::no_peer};
+        if (outcome.kind != Kind::pending) remember(outcome, now);
+        return outcome;
+    } catch (const std::bad_alloc&) {
+        return {Kind::failed, Reason::no_resources};
+    }
+
+private:
+    Transcript::Party& own() { return dials_ ? transcript_.dialler : transcript_.listener; }
+    Transcript::Party& peer() { return dials_ ? transcript_.listener : transcript_.dialler; }
+    [[nodiscard]] Proof own_proof() const {
+        return prove(key_, dials_ ? Prover::dialler : Prover::listener, transcript_);
+    }
+    [[nodiscard]] bool believes(const Proof& proof) const {
+        return trusts_ ||
+               verify(proof, key_, dials_ ? Prover::listener : Prover::dialler, transcript_);
+    }
+
+    void set_alarm(Instant when) {
+        alarm_ = when;
+        verbs_service::attend_at(when, static_cast<std::uint32_t>(options_.cookie));
+    }
+
+    std::optional<Reason> begin(const MeetingHost& host, Instant now) {
+        if (!std::exchange(began_, true)) {
+            const std::lock_guard hold{backoff_lock};
+            if (const auto refusal = backoff->refusal(ends_.remote.host, now)) return refusal;
+        }
+        Nonce& nonce = own().nonce;
+        if (os::sys(SYS_getrandom, nonce.data(), nonce.size(), GRND_NONBLOCK) != sizeof nonce) {
+            return Reason::no_resources;
+        }
+        connector_.emplace(options_);
+        const verbs::Address local = to_rdma(ends_.local, ends_.scope);
+        if (dials_) {
+            ++dialled_;
+            connector_->dial(local, to_rdma(ends_.remote, ends_.scope),
+                             bytes_of(Request{our_magic, ends_.local.port, nonce}));
+        } else {
+            connector_->listen(local, host.fd());
+        }
+        set_alarm(now + patience);
+        return std::nullopt;
+    }
+
+    Outcome connect(MeetingHost& host, Instant now) {
+        State state = connector_->step();
+        for (; state == State::requested; state = connector_->step()) {
+            const Reason refusal = answer(host, now);
+            if (refusal != Reason::none) return {Kind::failed, refusal};
+        }
+        if (state == State::failed) return after_failure(connector_->failure(), now);
+        if (state != State::connected) return {};
+        Outcome outcome = dials_ ? check_acceptance(host) : Outcome{};
+        if (!dials_) channel_ = connector_->take();
+        connector_.reset();
+        return outcome;
+    }
+
+    Outcome after_failure(verbs::Failure failure, Instant now) {
+        connector_.reset();
+        const bool passing =
+            failure == verbs::Failure::refused || failure == verbs::Failure::port_busy;
+        if (!dials_ || !passing || dialled_ == most_dials)
+            return {Kind::failed, reason_for(failure)};
+        set_alarm(now + first_redial * (1U << (2 * (dialled_ - 1))));
+        return {};
+    }
+
+    void note_addresses() {
+        own().rdma = from_rdma(connector_->own_address());
+        peer().rdma = from_rdma(connector_->peer_address());
+    }
+
+    Reason answer(MeetingHost& host, Instant now) {
+        note_addresses();
+        const auto request = parse<Request>(connector_->peer_private_data());
+        // Several TCP connections can share our port.
+        if (!request || request->magic != our_magic || request->tcp_port != ends_.remote.port ||
+            peer().rdma.host != ends_.remote.host) {
+            connector_->reject();
+            return Reason::none;
+        }
+        const Reason refusal = host.commit();
+        if (refusal != Reason::none) return refusal;
+        peer().nonce = request->nonce;
+        answered_ = true;
+        connector_->accept(bytes_of(Acceptance{our_magic, own().nonce, own_proof()}));
+        set_alarm(now + patience);
+        return Reason::none;
+    }
+
+    Outcome check_acceptance(MeetingHost& host) {
+        note_addresses();
+        const auto acceptance = parse<Acceptance>(connector_->peer_private_data());
+        if (!acceptance || acceptance->magic != our_magic) return {Kind::failed, Reason::no_peer};
+        const Reason refusal = host.commit();
+        if (refusal != Reason::none) return {Kind::failed, refusal};
+        peer().nonce = acceptance->nonce;
+        channel_ = connector_->take();
+        const bool genuine = believes(acceptance->proof);
+        // Our proof goes either way, so that a listener with another key learns what is wrong.
+        send_confirmation(genuine);
+        return genuine ? Outcome{} : Outcome{Kind::failed, Reason::wrong_key};
+    }
+
+    void send_confirmation(bool with_beacon) {
+        const fabric::Region beacon = with_beacon ? channel_->beacon() : fabric::Region{};
+        const Confirmation message{own_proof(), htobe64(beacon.address), htobe32(beacon.key), 0};
+        const Bytes space = channel_->reserve(sizeof message, 0);
+        if (space.empty()) return;  // the channel is broken, which confirm() finds
+        std::memcpy(space.data(), &message, sizeof message);
+        channel_->post(sizeof message, 0, fabric::both_sides);
+    }
+
+    Outcome confirm() {
+        const ConstBytes arrived = channel_->receive().bytes;
+        if (arrived.empty()) {
+            return channel_->broken() ? Outcome{Kind::failed, Reason::no_peer} : Outcome{};
+        }
+        const auto message = parse<Confirmation>(arrived);
+        channel_->release();
+        if (!message) return {Kind::failed, Reason::no_peer};
+        const bool genuine = believes(message->proof) && message->beacon_address != 0;
+        if (!dials_) send_confirmation(genuine);
+        if (!genuine) return {Kind::failed, Reason::wrong_key};
+        channel_->set_peer_beacon({.address = be64toh(message->beacon_address),
+                                   .length = 1,
+                                   .key = be32toh(message->beacon_key)});
+        verbs_service::watch_path(*channel_, static_cast<std::uint32_t>(options_.cookie));
+        return {Kind::met, Reason::none, std::move(channel_), FabricKind::verbs, !dials_};
+    }
+
+    void remember(const Outcome& outcome, Instant now) const {
+        const std::lock_guard hold{backoff_lock};
+        if (outcome.kind == Kind::met) return backoff->succeeded(ends_.remote.host);
+        // Listening in vain troubles nobody, and what we lack ourselves is not the host's doing.
+        const bool from_afar = outcome.reason == Reason::no_peer ||
+                               outcome.reason == Reason::no_rdma ||
+                               outcome.reason == Reason::wrong_key;
+        if (from_afar && (dials_ || answered_))
+            backoff->failed(ends_.remote.host, outcome.reason, now);
+    }
+
+    const tcp::FourTuple ends_;
+    SharedKey key_;
+    const verbs::Options options_;
+    const bool dials_;
+    const bool trusts_;
+    bool began_ = false;
+    bool answered_ = false;
+    unsigned dialled_ = 0;
+    Instant alarm_ = never;  // the next dial if there is a pause, and else the deadline
+    Transcript transcript_;
+    std::optional<verbs::Connector> connector_;
+    std::unique_ptr<verbs::VerbsChannel> channel_;
+};
+
+}  // namespace
+
+std::unique_ptr<Meeting> begin_verbs_meeting(const MeetingHost& host, const tcp::FourTuple& ends,
+                                             Reason& reason) try {
+    reason = Reason::no_rdma;
+    if (ends.remote.is_loopback() || !verbs::Hub::possible()) return nullptr;
+    reason = Reason::no_key;
+    const std::optional<SharedKey> key = read_key(key_path().c_str());
+    if (!key && !host.settings().trust_fabric) return nullptr;
+    const verbs::Failure failure = verbs_service::start();
+    reason = reason_for(failure);
+    if (failure != verbs::Failure::none) return nullptr;
+    return std::make_unique<VerbsMeeting>(host, ends, key.value_or(SharedKey{}));
+} catch (const std::bad_alloc&) {
+    reason = Reason::no_resources;
+    return nullptr;
+}
+
+}  // namespace sdp
