@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from support.build import ROOT
-from support.namespace import NetworkNamespace
 from support.processes import run, wait_until
 from tools.ends import End, Pair, refusing, sdp, sdp_json
 
@@ -127,15 +126,16 @@ ctypes.memset(start + ctypes.string_at(start, end - start).index(b'landmark') - 
 
 
 def test_remote_peer(processes):
-    here = NetworkNamespace(processes)
-    client = End(processes, {"fabric": "shm"}, here.command([]))
-    server = End(processes, None, here.command(["unshare", "--net"]))
-    server.do("None")
+    def beside(end):
+        return ["nsenter", f"--target={end.pid}", "--user", "--preserve-credentials", "--net"]
 
     def ip(end, script):
-        enter = ["nsenter", f"--target={end.pid}", "--net", "sh", "-ec"]
-        run(here.command([*enter, f"PATH=$PATH:/usr/sbin:/sbin; {script}"]))
+        run([*beside(end), "sh", "-ec", f"PATH=$PATH:/usr/sbin:/sbin; {script}"])
 
+    client = End(processes, {"fabric": "shm"}, ["unshare", "--user", "--map-root-user", "--net"])
+    client.do("None")
+    server = End(processes, None, [*beside(client), "unshare", "--net"])
+    server.do("None")
     ip(client, f"ip link add near type veth peer far netns {server.pid};"
                "ip address add 192.0.2.1/24 dev near; ip link set near up")
     ip(server, "ip address add 192.0.2.2/24 dev far; ip link set far up")
