@@ -82,10 +82,14 @@ SDP_EXPORT int epoll_ctl(int epoll_fd, int operation, int fd, epoll_event* event
         return result;
     }
     long result = 0;
-    if (const LockedConnection connection{fd}; connection && !connection->listening()) {
-        result = set->control(epoll_fd, operation, *connection, fd, event);
-    } else {
-        result = sdp::os::sys(SYS_epoll_ctl, epoll_fd, operation, fd, event);
+    {
+        const sdp::Guard guard;
+        if (const LockedConnection connection{fd}; connection && !connection->listening()) {
+            result = set->control(epoll_fd, operation, *connection, fd, event);
+        } else {
+            result = sdp::os::sys(SYS_epoll_ctl, epoll_fd, operation, fd, event);
+        }
+        set->after_control();
     }
     return static_cast<int>(with_errno(result));
 }

@@ -352,16 +352,23 @@ bool EpollSet::begin_kernel_wait() {
 }
 
 void EpollSet::keep_readable() {
-    if (scan({}, 0, Pass::only_check).any_ready || any_hot_)
-        os::Bell::ring(bell_.id(), os::Bell::no_cookie);
+    // Stale rings would make a nested set look ready. Hearing them can ring anew, hence the rounds.
+    constexpr int most_rounds = 3;
+    for (int round = 0; round < most_rounds; ++round) {
+        if (nested_ && bell_) hear_bell();
+        const bool had_mail = has_mail_;
+        if (scan({}, 0, Pass::only_check).any_ready || any_hot_) {
+            os::Bell::ring(bell_.id(), os::Bell::no_cookie);
+            return;
+        }
+        if (!nested_ || !had_mail) return;
+    }
 }
 
 void EpollSet::watch_from_outside() {
     use();
     nested_ = true;
-    if (tokens_ == 0) return;
-    hear_bell();
-    keep_readable();
+    if (tokens_ > 0) keep_readable();
 }
 
 }  // namespace sdp::preload

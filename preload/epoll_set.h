@@ -39,6 +39,10 @@ public:
     void give_away(Reason reason);
     // The set itself is being polled, so its descriptor must be readable whenever it has events.
     void watch_from_outside();
+    // After control(), with no lock held.
+    void after_control() {
+        if (nested_ && tokens_ > 0) keep_readable();
+    }
 
     // Whether the kernel's own wait will do. If so, end_kernel_wait() must follow. Neither needs a
     // Guard.

@@ -6,7 +6,7 @@
 namespace sdp::preload {
 namespace {
 
-constexpr std::uint32_t token_events = EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET;
+constexpr std::uint32_t token_events = EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLET;
 constexpr std::uint32_t failures = EPOLLERR | EPOLLHUP;
 constexpr std::uint32_t readable = EPOLLIN | EPOLLRDNORM;
 constexpr std::uint32_t writable = EPOLLOUT | EPOLLWRNORM;
@@ -62,9 +62,18 @@ long Interest::become_token(int epoll_fd, int operation) {
     const long error =
         tell_kernel(epoll_fd, operation, token_events, token_for(connection_.cookie()));
     is_token_ = true;
+    hears_tcp_room_ = false;
     bell = set_.bell_.id();
     if (error != 0) cease_to_be_token();
     return error;
+}
+
+// TCP nearly always has room, and a token that said so would make the set look ready from outside.
+void Interest::follow_tcp_room() {
+    const bool wanted = (connection_.kernel_events(events_) & writable) != 0;
+    if (!is_token_ || std::exchange(hears_tcp_room_, wanted) == wanted) return;
+    tell_kernel(set_.fd_, EPOLL_CTL_MOD, wanted ? token_events | EPOLLOUT : token_events,
+                token_for(connection_.cookie()));
 }
 
 void Interest::cease_to_be_token() {
@@ -161,6 +170,7 @@ Interest::Verdict Interest::examine(std::uint32_t wait, bool arm_if_idle, bool c
     if (cooling) {
         connection_.arm(*this, events_);
         events = pending(now);
+        follow_tcp_room();
     }
     if (!is_token_) return leave_hot_list();
     if (events == 0) {
@@ -174,6 +184,9 @@ Interest::Verdict Interest::examine(std::uint32_t wait, bool arm_if_idle, bool c
     last_active_ = wait;
     if (consume) {
         edge_ = false;
+        // A report of one direction must not use up the other's edge.
+        if ((events & readable) == 0) now.arrivals = reported_.arrivals;
+        if ((events & writable) == 0) now.refusals = reported_.refusals;
         reported_ = now;
         spent_ = (events_ & EPOLLONESHOT) != 0;
     }

@@ -64,6 +64,7 @@ private:
     ~Interest() = default;
     long tell_kernel(int epoll_fd, int operation, std::uint32_t events, std::uint64_t data) const;
     long become_token(int epoll_fd, int operation);
+    void follow_tcp_room();
     void cease_to_be_token();
     void take(const epoll_event& event);
     std::uint32_t pending(Readiness& now);
@@ -82,6 +83,7 @@ private:
     bool queued_ = false;  // in the set's inbox or hot list
     bool fresh_ = false;   // notified since the set last looked
     bool dead_ = false;
+    bool hears_tcp_room_ = false;
     std::uint32_t last_active_ = 0;
     Readiness reported_;
 };
