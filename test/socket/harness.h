@@ -100,6 +100,9 @@ void warm(const End& end);
 Pair warm_pair(const char* host = default_host());
 // Leaves `size` unread bytes waiting at each end.
 void load(const Pair& pair, std::size_t size);
+// An offloaded pair with `backlog` unread bytes at each end, which any TCP socket has room for.
+constexpr std::size_t backlog = 30'000;
+Pair loaded_pair();
 // Reads whatever is outstanding, then checks that fresh bytes pass both ways.
 void settle(const Pair& pair);
 

@@ -263,6 +263,14 @@ void load(const Pair& pair, std::size_t size) {
     await_bytes(pair.b.fd, size);
 }
 
+Pair loaded_pair() {
+    const Pair pair = warm_pair();
+    load(pair, backlog);
+    expect_on_sdp(pair.a);
+    expect_on_sdp(pair.b);
+    return pair;
+}
+
 void settle(const Pair& pair) {
     for (int round = 0; round < 3; ++round) {
         pair.a.put(100);

@@ -1,0 +1,24 @@
+// A seccomp filter, for scenarios in which the process confines itself.
+#pragma once
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
+#include <cstddef>
+
+#include "test/socket/harness.h"
+
+inline void forbid(std::initializer_list<unsigned> calls, unsigned action) {
+    sock_filter steps[32] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+    unsigned short count = 1;
+    CHECK(calls.size() < 16);
+    for (const unsigned call : calls) {
+        steps[count++] = BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1);
+        steps[count++] = BPF_STMT(BPF_RET | BPF_K, action);
+    }
+    steps[count++] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    const sock_fprog program{count, steps};
+    CHECK(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+}
