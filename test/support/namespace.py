@@ -16,18 +16,25 @@ class NetworkNamespace:
         if self._holder.stdout.readline() != b"ready\n":
             raise PermissionError("cannot make a network namespace: run as root, or allow "
                                   "unprivileged user namespaces")
+        self.pid = self._holder.pid
 
     def command(self, words, env=None):
         """The command that runs `words` inside. Only `words` gets the preload of `env`."""
         user = ["--user", "--preserve-credentials"] if self._as_user else []
         variables = [f"{name}={value}" for name, value in (env or {}).items()
                      if name == "LD_PRELOAD" or name.startswith(("LIBSDP_", "SDP_"))]
-        return ["nsenter", f"--target={self._holder.pid}", "--net", *user,
+        return ["nsenter", f"--target={self.pid}", "--net", *user,
                 "env", *variables, *words]
 
     def loopback_bytes(self):
-        for line in Path(f"/proc/{self._holder.pid}/net/dev").read_text().splitlines():
+        for line in Path(f"/proc/{self.pid}/net/dev").read_text().splitlines():
             device, _, counters = line.partition(":")
             if device.strip() == "lo":
                 return int(counters.split()[0])
         raise LookupError("the namespace has no loopback device")
+
+    def counter(self, protocol, name):
+        """One of the kernel's SNMP counters, such as ("Tcp", "ActiveOpens")."""
+        rows = [line.split() for line in Path(f"/proc/{self.pid}/net/snmp").read_text().splitlines()
+                if line.startswith(f"{protocol}:")]
+        return int(dict(zip(*rows))[name])

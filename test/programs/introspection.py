@@ -1,0 +1,35 @@
+"""What a preloaded Python program can learn about itself."""
+import os
+import socket
+import struct
+from pathlib import Path
+
+# From sdp/record.h.
+RECORD_LEVEL, RECORD_OPTION, RECORD_SIZE = 0x534450, 1, 256
+
+
+def offload_state(connection):
+    """Returns the flags sending, receiving and was_offloaded."""
+    record = connection.getsockopt(RECORD_LEVEL, RECORD_OPTION, RECORD_SIZE)
+    return struct.unpack_from("8x???", record)
+
+
+def is_offloaded(connection):
+    return all(offload_state(connection))
+
+
+def segments():
+    return Path("/proc/self/maps").read_text().count("libsdp-channel")
+
+
+def usage():
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return {"descriptors": len(os.listdir("/proc/self/fd")),
+            "mappings": len(Path("/proc/self/maps").read_text().splitlines()),
+            "threads": int(status["Threads"]),
+            "resident_kib": int(status["VmRSS"].split()[0])}
+
+
+def without_delay(connection):
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
