@@ -128,9 +128,10 @@ protected:
 enum Stop : unsigned {
     stopped_by_source = 1,
     stopped_by_sink = 2,
-    replayed = 4,     // the source has put every unconsumed byte on another path
-    abandoned = 8,    // the source has left, and will replay no more
-    sink_closed = 16  // the sink stopped because its application closed
+    replayed = 4,      // the source has put every unconsumed byte on another path
+    abandoned = 8,     // the source has left, and will replay no more
+    sink_closed = 16,  // the sink stopped because its application closed
+    sink_resets = 32,  // and a reset follows, so a replay would be in vain
 };
 
 // What a fabric adds when payload stays in memory that both ends see until it is consumed: neither

@@ -94,46 +94,58 @@ ssize_t carry(int fd, const IoCursor& bytes, int flags, Native native) {
     return with_errno(outcome.result);
 }
 
-// Nothing if the kernel is to judge these buffers, and so to give the right error.
-std::optional<IoCursor> cursor_over(int fd, const iovec* parts, std::size_t count, bool unused) {
-    if (count > IOV_MAX || (parts == nullptr && count > 0)) return std::nullopt;
+struct Buffers {
+    enum class Kind : std::uint8_t {
+        usable,
+        empty,
+        null,       // the first byte is at a null pointer, so nothing can move
+        for_kernel  // to judge, and to give the right error
+    };
+    Kind kind = Kind::for_kernel;
+    IoCursor bytes{};
+};
+
+Buffers check(int fd, const iovec* parts, std::size_t count, bool unused) {
+    if (count > IOV_MAX || (parts == nullptr && count > 0)) return {};
     std::size_t total = 0;
     for (const iovec& part : std::span{parts, count}) {
-        if (part.iov_len > SSIZE_MAX) return std::nullopt;
+        if (part.iov_len > SSIZE_MAX) return {};
         if (part.iov_base == nullptr && part.iov_len > 0 && !unused) [[unlikely]] {
+            if (total == 0) return {Buffers::Kind::null};
+            // How much moves before the fault is the kernel's secret.
             pin(fd, Reason::unsupported_call);
-            return std::nullopt;
+            return {};
         }
         total = std::min(total + part.iov_len, most_bytes);
     }
-    return IoCursor{parts, total};
+    return {total > 0 ? Buffers::Kind::usable : Buffers::Kind::empty, {parts, total}};
 }
 
 template <class Native>
 ssize_t carry_send(int fd, const iovec* parts, std::size_t count, int flags, Native native) {
-    if ((flags & kernel_only_send_flags) != 0) [[unlikely]]
-        pin(fd, Reason::unsupported_call);
-    const std::optional<IoCursor> bytes = cursor_over(fd, parts, count, false);
-    return bytes && !bytes->empty() ? carry<writing>(fd, *bytes, flags, native) : native();
+    if ((flags & kernel_only_send_flags) != 0) pin(fd, Reason::unsupported_call);
+    const Buffers buffers = check(fd, parts, count, false);
+    if (buffers.kind != Buffers::Kind::usable) return native();
+    return carry<writing>(fd, buffers.bytes, flags, native);
+}
+
+// `waits_if_empty`: unlike read, a recv of nothing waits until there is something.
+template <class Native>
+ssize_t carry_receive(int fd, const iovec* parts, std::size_t count, int flags, Native native,
+                      bool waits_if_empty = true) {
+    using enum Buffers::Kind;
+    if ((flags & other_queue_flags) != 0) return native();
+    const Buffers buffers = check(fd, parts, count, (flags & MSG_TRUNC) != 0);
+    if (buffers.kind == usable) return carry<reading>(fd, buffers.bytes, flags, native);
+    if (buffers.kind == for_kernel || (buffers.kind == empty && !waits_if_empty)) return native();
+    const iovec one{nullptr, 1};
+    const ssize_t found = carry<reading>(fd, {&one, 1}, flags | MSG_PEEK | MSG_TRUNC, native);
+    return found <= 0 ? found : with_errno(buffers.kind == null ? -EFAULT : 0);
 }
 
 template <class Native>
 ssize_t carry_read(int fd, const iovec* parts, std::size_t count, int flags, Native native) {
-    const std::optional<IoCursor> bytes = cursor_over(fd, parts, count, false);
-    return bytes && !bytes->empty() ? carry<reading>(fd, *bytes, flags, native) : native();
-}
-
-template <class Native>
-ssize_t carry_receive(int fd, const iovec* parts, std::size_t count, int flags, Native native) {
-    if ((flags & other_queue_flags) != 0) return native();
-    const std::optional<IoCursor> bytes = cursor_over(fd, parts, count, (flags & MSG_TRUNC) != 0);
-    if (!bytes) return native();
-    if (!bytes->empty()) [[likely]]
-        return carry<reading>(fd, *bytes, flags, native);
-    // Unlike read, a receive of nothing waits until there is something.
-    const iovec one{nullptr, 1};
-    return std::min<ssize_t>(carry<reading>(fd, {&one, 1}, flags | MSG_PEEK | MSG_TRUNC, native),
-                             0);
+    return carry_receive(fd, parts, count, flags, native, false);
 }
 
 iovec part_of(const void* buffer, std::size_t size) { return {const_cast<void*>(buffer), size}; }
@@ -200,12 +212,14 @@ private:
 std::optional<ssize_t> copy_file(int fd, int file, off_t* offset, std::size_t count) {
     const off_t start = offset != nullptr ? *offset : os::sys(SYS_lseek, file, 0, SEEK_CUR);
     const FileBuffer buffer;
+    if (start == -EBADF && offset == nullptr) return with_errno(-EBADF);
     if (start < 0 || buffer.data() == nullptr) return std::nullopt;
     const int saved_errno = errno;
     ssize_t done = 0;
     for (count = std::min(count, most_bytes); count > 0;) {
         const long got = os::sys(SYS_pread64, file, buffer.data(),
                                  std::min(count, FileBuffer::size), start + done);
+        if (got == -EBADF && done == 0) return with_errno(got);
         if (got < 0 && done == 0) return std::nullopt;
         if (got <= 0) break;
         const ssize_t sent =

@@ -39,9 +39,14 @@ Duration Offload::linger_time() {
 
 void Offload::replay() {
     transfer::Source& source = endpoint_.source();
+    if (store_ != nullptr && (store_->outbound_stops() & fabric::sink_resets) != 0) {
+        return end_outbound();
+    }
     const bool had_bytes = source.replay_left() > 0;
     if (had_bytes) hide_linger();
-    while (source.replay_left() > 0) {
+    bool sent_any = false;
+    // A send would use up the socket's error, which is the application's to see.
+    while (source.replay_left() > 0 && (tcp::poll(fd(), 0) & (POLLERR | POLLHUP)) == 0) {
         const ConstBytes next = source.replay_front();
         if (next.empty()) return abort(Reason::protocol_error);
         const iovec part{const_cast<std::byte*>(next.data()), next.size()};
@@ -52,6 +57,7 @@ void Offload::replay() {
             if (sent != -EPIPE) connection_.pending_error_ = static_cast<int>(-sent);
             break;
         }
+        sent_any = true;
         source.replayed(static_cast<std::size_t>(sent));
         connection_.record_->sent.tcp += static_cast<std::size_t>(sent);
     }
@@ -62,8 +68,9 @@ void Offload::replay() {
         const bool left_unread =
             peer_gone_ ||
             (store_ != nullptr && (store_->outbound_stops() & fabric::sink_closed) != 0);
-        if (left_unread && tcp::state(fd()) == tcp::State::closed)
+        if (left_unread && sent_any && tcp::state(fd()) == tcp::State::closed) {
             connection_.pending_error_ = ECONNRESET;
+        }
     }
     finish_replay();
 }
@@ -161,13 +168,14 @@ void Offload::hand_back(Cause cause) {
     if (cause != Cause::moving) let_reader_catch_up();
     const bool unread = inbound_ != Inbound::after && endpoint_.sink().available() > 0;
     endpoint_.source().stop(cause != Cause::moving);
-    stop_inbound(cause);
     if (cause == Cause::last_close && unread && !aborted_) {
         // As the kernel does when it is closed on unread bytes.
+        if (store_ != nullptr) store_->stop_inbound(fabric::stopped_by_sink | fabric::sink_resets);
         reset_on_close_ = true;
         hide_linger();
         tcp::set_option(fd(), SOL_SOCKET, SO_LINGER, reset_on_close);
     }
+    stop_inbound(cause);
     advance();
     const bool abortive = reset_on_close_ || (user_linger_ && user_linger_->l_onoff != 0 &&
                                               user_linger_->l_linger == 0);

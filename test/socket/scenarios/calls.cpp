@@ -344,5 +344,5 @@ SCENARIO(low_water_mark) {
     reader.join();
     a.put(50);
     show_events("at the mark", await(b.fd, POLLIN));
-    expect_used_sdp(b);
+    expect_on_tcp(b, sdp::Reason::unsupported_call);
 }
