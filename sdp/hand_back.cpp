@@ -232,9 +232,10 @@ void Offload::handle_fault() {
     if (fault == transfer::Fault::version) {
         connection_.mark_pinned(Reason::version);
     } else if (!inbound_safe || (outbound_ != Outbound::before && outbound_ != Outbound::after)) {
-        return abort(fault == transfer::Fault::protocol ? Reason::protocol_error
-                     : fault == transfer::Fault::memory ? Reason::no_resources
-                                                        : Reason::peer_left);
+        if (fault == transfer::Fault::memory) return abort(Reason::no_resources);
+        // Shared memory does not fail by itself.
+        const bool damaged = fault == transfer::Fault::protocol || store_ != nullptr;
+        return abort(damaged ? Reason::protocol_error : Reason::peer_left);
     }
     end_channel();
 }

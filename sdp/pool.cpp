@@ -19,7 +19,8 @@ constinit Connection* spare = nullptr;
 
 template <class Action>
 void each(Action action) {
-    for (std::uint32_t cookie = 0; at(cookie) != nullptr; ++cookie) action(*at(cookie));
+    for (std::uint32_t cookie = 0; Connection* connection = at(cookie); ++cookie)
+        action(*connection);
 }
 
 }  // namespace

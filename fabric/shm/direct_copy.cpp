@@ -45,12 +45,14 @@ DirectCopy::DirectCopy(LaneState& outbound, LaneState& inbound, const Peer& peer
       peer_{peer},
       waker_{waker},
       source_{.slot = outbound.source_buffer},
-      sink_{.slot = inbound.sink_buffer} {}
+      sink_{.slot = inbound.sink_buffer} {
+    if (!peer.may_copy()) waker.peer().copies_denied.store(out_of_reach, std::memory_order_relaxed);
+}
 
 bool DirectCopy::succeeded(long result) {
     if (result == -EPERM || result == -ENOSYS || result == -EACCES) {
         denied_ = true;
-        waker_.peer().copies_denied.store(1, std::memory_order_relaxed);
+        waker_.peer().copies_denied.store(refused_by_kernel, std::memory_order_relaxed);
     }
     return result == 0;
 }

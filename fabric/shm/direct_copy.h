@@ -16,11 +16,9 @@ class DirectCopy {
 public:
     DirectCopy(LaneState& outbound, LaneState& inbound, const Peer& peer, Waker& waker);
 
-    [[nodiscard]] bool possible() const { return peer_.may_copy() && !denied(); }
+    [[nodiscard]] bool possible() const { return peer_.may_copy() && !denied_ && peer_says() == 0; }
     // The kernel refused one end a copy.
-    [[nodiscard]] bool denied() const {
-        return denied_ || waker_.own().copies_denied.load(std::memory_order_relaxed) != 0;
-    }
+    [[nodiscard]] bool denied() const { return denied_ || peer_says() == refused_by_kernel; }
 
     std::optional<Region> expose(Bytes buffer, Access access);
     std::optional<std::size_t> revoke(Access access);
@@ -48,6 +46,11 @@ private:
     };
 
     Exposed& exposed(Access access) { return access == Access::remote_read ? source_ : sink_; }
+    // Why the peer cannot copy, or 0.
+    enum Obstacle : std::uint32_t { refused_by_kernel = 1, out_of_reach };
+    [[nodiscard]] std::uint32_t peer_says() const {
+        return waker_.own().copies_denied.load(std::memory_order_relaxed);
+    }
     bool succeeded(long result);
     void offer_share(CopySlot& slot, std::size_t offset, ConstBytes local, Side helper);
     bool finish_shared_write(std::uint64_t address, ConstBytes rest, Duration patience);
