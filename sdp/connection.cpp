@@ -220,7 +220,7 @@ void Connection::pin_from_vfork_child(Reason reason) {
     }
     if (offload_) os::Bell::ring(service::bell(), cookie_);
     const Instant until = os::now() + take_over_deadline;
-    for (Duration pause = hand_back_nap; offload_ && os::now() < until; pause = next_nap(pause)) {
+    for (Duration pause = hand_back_nap; managed() && os::now() < until; pause = next_nap(pause)) {
         const os::Unlocked unlocked{lock};
         nap(pause);
     }
@@ -305,8 +305,17 @@ void Connection::end_offload() {
     retry_later(reason);
 }
 
+// A call that is blocked here keeps the spent channel, perhaps for ever. A relative who has asked
+// for the stream cannot wait for that, and from now on two processes use it at once.
+void Connection::share_with_relative() {
+    if (!family_ || !family_.wanted() || !family_.is_user()) return;
+    family_.pin(Reason::forked);
+    mark_pinned(Reason::forked);
+    family_.disengage();
+}
+
 void Connection::tidy() {
-    if (offload_ && waiters_ == 0 && offload_->finished()) end_offload();
+    if (offload_ && offload_->finished()) waiters_ == 0 ? end_offload() : share_with_relative();
     if (descriptors_ > 0 || !in_use_) return;
     if (waiters_ == 0 && !offload_) own_fd_.close();
     if (holders_ > 0 || offload_) return;

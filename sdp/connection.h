@@ -178,6 +178,7 @@ private:
     // Lets go of whatever has ended: the channel, and then the connection itself.
     void tidy();
     void end_offload();
+    void share_with_relative();
     void wake(fabric::Side side);
     void request_tick();
 

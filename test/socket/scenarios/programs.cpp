@@ -98,6 +98,29 @@ SCENARIO(vfork_and_exec) {
     });
 }
 
+SCENARIO(vfork_while_a_thread_is_blocked_reading) {
+    const Pair pair = warm_pair();
+    settle(pair);
+    expect_on_sdp(pair.b);
+    {
+        const Thread reader{[&] { pair.b.take(1000); }};
+        reader.await_blocked();
+        const pid_t child = vfork();
+        if (child == 0) {
+            dup2(pair.b.fd, agreed_fd);
+            execle("/bin/sh", "sh", "-c", "printf hello >&9", nullptr, no_environment);
+            _exit(127);
+        }
+        SHOW(reap(child));
+        char text[6]{};
+        SHOW(recv(pair.a.fd, text, 5, MSG_WAITALL));
+        note("%s", text);
+        pair.a.put(1000);
+    }
+    settle(pair);
+    expect_on_tcp(pair.b, sdp::Reason::exec);
+}
+
 SCENARIO(spawn_with_file_actions) {
     lend_to_a_program([](int fd) {
         posix_spawn_file_actions_t actions;
