@@ -13,6 +13,13 @@ Control& control_of(const os::Mapping& segment) {
     return *reinterpret_cast<Control*>(segment.data());
 }
 
+// A small message, and the word after it, then arrive together with the word that is polled, and not
+// one cache miss after another.
+void fetch_following_lines(const void* word) {
+    __builtin_prefetch(static_cast<const std::byte*>(word) + RecordWord::line);
+    __builtin_prefetch(static_cast<const std::byte*>(word) + 2 * std::size_t{RecordWord::line});
+}
+
 }  // namespace
 
 ShmChannel::ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> peer,
@@ -93,6 +100,7 @@ bool ShmChannel::trim() {
 
 Message ShmChannel::receive() {
     if (received_ == consumed_) unconsumed_ = scan_;
+    fetch_following_lines(scan_.watched());
     Message message;
     const Cursor::Found found = broken_ ? Cursor::Found::damage : scan_.next(message);
     watched_.store(scan_.watched(), relaxed);
@@ -199,7 +207,9 @@ bool ShmChannel::stops_changed() {
 }
 
 bool ShmChannel::has_news(Side side) const {
-    if (watched_.load(relaxed)->load(relaxed) != expected_.load(relaxed)) return true;
+    const std::atomic<std::uint64_t>* word = watched_.load(relaxed);
+    fetch_following_lines(word);
+    if (word->load(relaxed) != expected_.load(relaxed)) return true;
     if (waker_.own().stop_count.load(relaxed) != stops_seen_.load(relaxed)) return true;
     if ((side & writers) != 0) {
         const std::uint64_t target = target_.load(relaxed);
