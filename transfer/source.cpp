@@ -18,6 +18,17 @@ constexpr Duration longest_read = std::chrono::milliseconds{100};
 
 constexpr Step blocked{Step::Kind::blocked};
 
+// Across a network nothing shows that the sink is at work until its Read has ended, so a forced
+// mode also allows for a slow link.
+Duration patience_on(const Link& link, const Policy& policy, std::size_t size,
+                     std::size_t backlog) {
+    constexpr std::size_t most_allowed_for = 2 << 20;
+    constexpr Duration per_byte = std::chrono::microseconds{1};
+    const Duration usual = patience(policy, size, backlog);
+    if (link.store() != nullptr || policy.mode == Mode::automatic) return usual;
+    return usual + per_byte * static_cast<long>(std::min(size + backlog, most_allowed_for));
+}
+
 }  // namespace
 
 Source::Source(Link& link, const Policy& policy)
@@ -212,7 +223,7 @@ std::optional<Step> Source::try_zero_copy(SendCall& call, Instant now) {
         return std::nullopt;
     }
     // A forced mode waits for its chance: a SinkAvail, credits, or the end of an old cancel.
-    if (call.patience == never) call.patience = now + patience(policy_, size, 0);
+    if (call.patience == never) call.patience = now + patience_on(link_, policy_, size, 0);
     if (store_ != nullptr) store_->seal();
     if (now < call.patience) return Step{Step::Kind::waiting, call.patience};
     backoff_.failed();
@@ -252,7 +263,7 @@ bool Source::advertise(SendCall& call, Instant now) {
                .last_progress = now};
     owner_ = &call;
     moved_ = carried;
-    call.patience = now + patience(policy_, buffer.size(), outstanding());
+    call.patience = now + patience_on(link_, policy_, buffer.size(), outstanding());
     ++tally_.adverts;
     return true;
 }
@@ -361,7 +372,7 @@ bool Source::follow(SendCall& call, Instant now) {
         const bool at_work = store_ != nullptr && store_->assist(Access::remote_read);
         if (progress) advert_.last_progress = now;
         if (progress || (at_work && now - advert_.last_progress < longest_read)) {
-            call.patience = now + patience(policy_, advert_.length, 0);
+            call.patience = now + patience_on(link_, policy_, advert_.length, 0);
         } else if (now >= call.patience) {
             cancel();
             backoff_.failed();
