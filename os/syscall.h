@@ -58,6 +58,15 @@ long sys(long number, A a = {}, B b = {}, C c = {}, D d = {}, E e = {}, F f = {}
                        to_register(e), to_register(f));
 }
 
+inline void prefetch_for_writing(const void* address) noexcept {
+#if defined(__x86_64__)
+    // Compilers turn the builtin into a prefetch for reading, unless told of a newer processor.
+    asm volatile("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 // Tells the processor that this is a spin loop.
 inline void relax() noexcept {
 #if defined(__x86_64__)

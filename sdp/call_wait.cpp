@@ -8,6 +8,9 @@ namespace sdp {
 namespace {
 
 constexpr std::uint32_t looks_per_clock_reading = 32;
+// A reader at the writer's heels takes each cache line away from it while it is being filled. So in
+// a one-way stream, a reader that has caught up first gives the writer a microsecond or two.
+constexpr int head_start = 64;
 // A peer that dies in the middle of a transfer wakes nobody.
 constexpr Duration transfer_nap = std::chrono::milliseconds{10};
 
@@ -58,7 +61,11 @@ bool CallWait::spin_for_news(SpinJudge& judge, Instant until, bool heed_signals)
     if (armed_ || !spin_.go_on(judge, longest, looks_per_clock_reading)) return false;
     const fabric::Channel& channel = connection_.offload_->channel();
     const std::uint32_t changes = connection_.changes_.load(std::memory_order_relaxed);
+    const bool streaming = side_ == fabric::readers && &judge == &this_thread.read_spin &&
+                           std::exchange(first_spin_, false) &&
+                           connection_.offload_->only_receives();
     const os::Unlocked unlocked{connection_.lock};
+    for (int i = 0; streaming && i < head_start; ++i) os::relax();
     for (std::uint32_t looks = 1;; ++looks) {
         if (channel.has_news(side_) ||
             connection_.changes_.load(std::memory_order_relaxed) != changes)

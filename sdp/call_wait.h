@@ -47,6 +47,7 @@ private:
     fabric::Side side_;
     bool holding_ = false;
     bool armed_ = false;
+    bool first_spin_ = true;
     bool listed_ = false;
     bool deadline_known_ = false;
     bool interrupted_ = false;

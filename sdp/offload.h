@@ -52,6 +52,16 @@ public:
     // After a send or receive: updates the counters, and tells other threads of what it took in.
     void publish();
 
+    // Counts a wait for bytes. True after many in a row, with nothing sent and only BCopy received.
+    bool only_receives() {
+        const transfer::Tally& sent = endpoint_.source().tally();
+        const transfer::Tally& received = endpoint_.sink().tally();
+        const std::uint64_t other =
+            sent.bcopy + sent.srcavail + sent.sinkavail + received.srcavail + received.sinkavail;
+        if (std::exchange(other_bytes_at_last_wait_, other) != other) one_way_waits_ = 0;
+        return ++one_way_waits_ > 16;
+    }
+
     // --- Reading across the seam ---
 
     [[nodiscard]] bool reads_channel() const { return inbound_ == Inbound::sdp && tcp_left() == 0; }
@@ -166,6 +176,8 @@ private:
     std::uint32_t refusals_ = 0;
     std::uint32_t epoch_ = 0;
     std::uint32_t watched_events_ = 0;
+    std::uint64_t other_bytes_at_last_wait_ = 0;
+    std::uint64_t one_way_waits_ = 0;
     std::uint64_t seam_ = 0;
     std::uint64_t tcp_consumed_ = 0;
     std::size_t tcp_backlog_ = 0;  // what TCP still held for the peer at the seam

@@ -19,6 +19,10 @@ constexpr unsigned backlog_blocks = 4;
 constexpr std::size_t largest_top_up = 4096;
 // Control messages must get through when payload is blocked.
 constexpr unsigned blocks_kept_for_control = 2;
+// The reader keeps fetching this much from the word that it polls, so claiming that would be in
+// vain.
+constexpr std::uint32_t reader_reach = 3 * line;
+constexpr std::uint32_t most_claimed = 4096;
 constexpr std::uint64_t small_block_mask = (1U << small_blocks) - 1;
 
 }  // namespace
@@ -127,6 +131,12 @@ void LaneWriter::post(std::size_t header, std::size_t payload) {
         word_at(segment_, at_).store(0, std::memory_order_relaxed);
     }
     published.store(word.bits, std::memory_order_release);
+    // The next message is likely to be of this size, and its lines are still in the reader's cache.
+    const std::uint32_t ahead =
+        std::min(reader_reach + std::min(word.size(), most_claimed), space());
+    for (std::uint32_t offset = reader_reach; offset < ahead; offset += line) {
+        os::prefetch_for_writing(segment_ + at_ + offset);
+    }
 }
 
 std::size_t LaneWriter::top_up(IoCursor& from, std::size_t most) {
