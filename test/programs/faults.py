@@ -136,8 +136,10 @@ def fork_end(plan, side, listener, tally, cue):
     threading.excepthook = fail_at_once
     signal.alarm(HANG_SECONDS)
     try:
-        connection = (socket.create_connection(listener.getsockname()) if side
-                      else listener.accept()[0])
+        # Left open in the client, it would keep a connection whose server died before accepting.
+        with listener:
+            connection = (socket.create_connection(listener.getsockname()) if side
+                          else listener.accept()[0])
         End(plan, side, connection, tally, cue).run()
     except BaseException:
         fail_at_once()
