@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "preload/libc.h"
+#include "preload/on_jump.h"
 #include "preload/tracking.h"
 #include "sdp/stream.h"
 
@@ -20,22 +21,21 @@ constexpr int other_queue_flags = MSG_OOB | MSG_ERRQUEUE;
 
 bool tracked(int fd) { return look_up(fd).connection() != nullptr; }
 
-// A call on the kernel socket, from enter_kernel() on; it ends also if the thread is cancelled.
+// A call on the kernel socket, from enter_kernel() on. It ends also if the thread is cancelled or
+// jumps away.
 class InKernel {
 public:
     InKernel(Connection& connection, KernelCall call, int flags)
         : connection_{connection}, call_{call}, peek_{call == reading && (flags & MSG_PEEK) != 0} {}
     InKernel(const InKernel&) = delete;
     InKernel& operator=(const InKernel&) = delete;
-    ~InKernel() noexcept(false) {
-        if (!ended_) end(-1);
-    }
+    ~InKernel() noexcept(false) { abandon(this); }
 
     ssize_t end(ssize_t result) {
-        ended_ = true;
         int error = errno;
         {
             const Guard guard;
+            ended_ = true;
             const std::lock_guard hold{connection_.lock};
             if (result > 0 && !peek_)
                 connection_.count_tcp(call_, static_cast<std::size_t>(result));
@@ -50,33 +50,33 @@ public:
     }
 
 private:
+    static void abandon(void* pointer) {
+        if (auto* self = static_cast<InKernel*>(pointer); !self->ended_) self->end(-1);
+    }
+
     Connection& connection_;
     KernelCall call_;
     bool peek_;
     bool ended_ = false;
-};
-
-struct Attempt {
-    long result = use_kernel;
-    Connection* in_kernel = nullptr;
+    OnJump on_jump_{abandon, this};
 };
 
 template <KernelCall call>
-Attempt attempt(int fd, const IoCursor& bytes, int flags) {
+long attempt(int fd, const IoCursor& bytes, int flags, std::optional<InKernel>& in_kernel) {
     pthread_testcancel();
     for (;;) {
         const LockedConnection connection{fd};
-        if (!connection) return {};
+        if (!connection) return use_kernel;
         const long result = call == reading ? receive_stream(*connection, bytes, flags)
                                             : send_stream(*connection, bytes, flags);
         if (result >= 0) [[likely]]
-            return {result};
+            return result;
         if (result == use_kernel) {
             connection->enter_kernel(call);
-            return {result, &*connection};
+            in_kernel.emplace(*connection, call, flags);
         }
-        if (result != -ERESTART) return {result};
-        if (this_thread.parked_interrupts) return {-EINTR};
+        if (result != -ERESTART) return result;
+        if (this_thread.parked_interrupts) return -EINTR;
         // The handler runs as this scope ends, and the call then starts again.
     }
 }
@@ -84,14 +84,14 @@ Attempt attempt(int fd, const IoCursor& bytes, int flags) {
 // `native` makes the same call in libc.
 template <KernelCall call, class Native>
 ssize_t carry(int fd, const IoCursor& bytes, int flags, Native native) {
-    const Attempt outcome = attempt<call>(fd, bytes, flags);
-    if (outcome.result >= 0) [[likely]]
-        return outcome.result;
-    if (outcome.in_kernel != nullptr)
-        return InKernel{*outcome.in_kernel, call, flags}.end(native());
-    if (outcome.result == use_kernel) return native();
-    if (call == writing && outcome.result == -EPIPE && (flags & MSG_NOSIGNAL) == 0) raise(SIGPIPE);
-    return with_errno(outcome.result);
+    std::optional<InKernel> in_kernel;
+    const long result = attempt<call>(fd, bytes, flags, in_kernel);
+    if (result >= 0) [[likely]]
+        return result;
+    if (in_kernel) return in_kernel->end(native());
+    if (result == use_kernel) return native();
+    if (call == writing && result == -EPIPE && (flags & MSG_NOSIGNAL) == 0) raise(SIGPIPE);
+    return with_errno(result);
 }
 
 struct Buffers {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "preload/epoll_set.h"
+#include "preload/on_jump.h"
 #include "preload/tracking.h"
 #include "preload/waiting.h"
 #include "sdp/sleep.h"
@@ -91,6 +92,7 @@ private:
     bool short_of_memory_ = false;
     Duration longest_spin_{};
     std::optional<BorrowedBell> bell_;
+    std::optional<OnJump> on_jump_;
 };
 
 bool PollCall::begin(std::span<pollfd> fds) {
@@ -121,6 +123,8 @@ bool PollCall::begin(std::span<pollfd> fds) {
             connection->enter_kernel(KernelCall::read);
         }
     }
+    if (!any_managed)
+        on_jump_.emplace([](void* self) { static_cast<PollCall*>(self)->finish(); }, this);
     return any_managed;
 }
 

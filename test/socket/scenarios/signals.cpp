@@ -162,13 +162,16 @@ PAIR_SCENARIO(jump_out_of_a_receive, "modes") {
 // A call that the kernel was serving when its caller jumped away must not bar the offload for good.
 SCENARIO(jump_out_before_offload) {
     handle(SIGUSR1, jump_away);
-    const Pair pair = cold_pair();
+    // The other end is not accepted yet, so these calls can only be the kernel's.
+    const Listener listener = listen_on();
+    const End b = make_end(connect_to(listener.address), false);
     interrupted([&] {
-        if (sigsetjmp(landing, 1) == 0) SHOW(pair.b.recv(1));
+        if (sigsetjmp(landing, 1) == 0) SHOW(b.recv(1));
     });
     interrupted([&] {
-        if (sigsetjmp(landing, 1) == 0) await(pair.b.fd, POLLIN);
+        if (sigsetjmp(landing, 1) == 0) await(b.fd, POLLIN);
     });
+    const Pair pair{make_end(accept(listener.fd, nullptr, nullptr), true), b};
     warm(pair);
     settle(pair);
     expect_on_sdp(pair.b);
