@@ -175,9 +175,8 @@ void EpollSet::on_close(Connection& connection, int fd, bool still_open) {
         if (interest.fd() != fd) return;
         if (!still_open || interest.foreign()) return interest.destroy();
         // The kernel would drop it with the last descriptor, but a hand-back may hold one more.
-        if (interest.deleted() || (connection.managed() && !connection.shared_by_fork()))
-            return interest.withdraw();
-        interest.return_to_kernel();
+        if (interest.deleted() || connection.outlives_close()) return interest.withdraw();
+        if (connection.shared_by_fork()) interest.return_to_kernel();
         interest.destroy();
     });
 }
@@ -285,8 +284,8 @@ long EpollSet::ask_kernel(int fd, std::span<epoll_event> events, std::size_t fou
 long EpollSet::gather(int fd, std::span<epoll_event> events, std::size_t found, Pass pass,
                       bool with_kernel) {
     const std::size_t given = found;
-    // The two take turns to go first, so that neither starves the other when the array is small.
-    if (with_kernel && events.size() <= static_cast<std::size_t>(tokens_) + 1 && waits_ % 2 == 0) {
+    // The two take turns to go first, so that neither starves the other when the array is full.
+    if (with_kernel && crowded_.load(std::memory_order_relaxed) && waits_ % 2 == 0) {
         found = scan(events, found, pass).found;
         if (found > given) return ask_kernel(fd, events, found);
     }
@@ -338,6 +337,7 @@ long EpollSet::wait(int fd, std::span<epoll_event> events, std::size_t found, Ti
         if (count == 0 && !signal_parked() && timeout.expired()) break;
     }
     if (count > 0) spin.succeeded();
+    crowded_.store(static_cast<std::size_t>(count) == events.size(), std::memory_order_relaxed);
     // Nothing announces a hot socket's events, so nobody may be left waiting while there is one.
     if (nested_ || (sleepers_ > 0 && any_hot_)) keep_readable();
     return count;
@@ -346,7 +346,8 @@ long EpollSet::wait(int fd, std::span<epoll_event> events, std::size_t found, Ti
 bool EpollSet::begin_kernel_wait() {
     if (tokens_.load(std::memory_order_relaxed) > 0) return false;
     ++sleepers_;
-    if (tokens_ == 0) return true;
+    // Interests that are still listed would keep the next one from ringing.
+    if (tokens_ == 0 && !has_mail_ && !any_hot_) return true;
     --sleepers_;
     return false;
 }

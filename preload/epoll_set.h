@@ -112,6 +112,7 @@ private:
     std::atomic<int> tokens_{0};  // interests that the kernel cannot answer for
     std::atomic<int> sleepers_{0};
     std::atomic<bool> any_hot_{false};
+    std::atomic<bool> crowded_{false};  // the last wait filled its array
     std::atomic<bool> nested_{false};
     std::atomic<bool> inherited_{false};
     std::atomic<Reason> refusal_{Reason::none};

@@ -56,6 +56,15 @@ public:
     long wait(Timeout& timeout, const sigset_t* mask);
     // Lets go of the connections.
     void end();
+    // And of its memory and bell.
+    void finish() {
+        const Guard guard;
+        end();
+        sockets_.release();
+        kernel_.release();
+        array_.release();
+        bell_.reset();
+    }
 
 private:
     struct Socket {
@@ -68,14 +77,6 @@ private:
         Sleeper sleeper;
     };
 
-    void finish() {
-        const Guard guard;
-        end();
-        sockets_.release();
-        kernel_.release();
-        array_.release();
-        bell_.reset();
-    }
     [[nodiscard]] std::span<Socket> sockets() const { return {sockets_.data(), count_}; }
     bool look_at(Socket& socket, const os::Bell* bell);
     int look(const os::Bell* bell);
@@ -112,6 +113,7 @@ bool PollCall::begin(std::span<pollfd> fds) {
         Socket& socket = sockets_[count_++];
         socket.connection = &*connection;
         socket.index = index;
+        socket.managed = false;
         socket.held = connection->managed();
         socket.in_kernel = !socket.held;
         if (socket.held) {
@@ -256,7 +258,7 @@ int poll_with(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Nati
         const Guard guard;
         if (call.begin(fds)) {
             result = call.wait(timeout, mask);
-            call.end();
+            call.finish();
         }
     }
     return result ? finish_wait(*result, mask) : native();
@@ -377,7 +379,7 @@ int select_with(const Selection& selection, Timeout& timeout, const sigset_t* ma
         managed = fds.empty() || call.begin(fds);
         if (managed && !fds.empty()) {
             result = selection.wait(call, fds, timeout, mask);
-            call.end();
+            call.finish();
         }
     }
     return managed ? finish_wait(result, mask) : native();

@@ -22,6 +22,7 @@ void remove(int fd, bool still_open) {
         connection->pin(Reason::unsupported_call);
         if (table::at(fd).connection() != &*connection) return;
     }
+    if (still_open && connection->descriptors() == 1) connection->begin_close();
     EpollSet::on_close(*connection, fd, still_open);
     table::put(fd, {});
     const int other = connection->descriptors() == 1 ? -1 : table::find(Entry{&*connection});

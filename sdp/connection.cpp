@@ -236,7 +236,9 @@ void Connection::begin_leaving(bool exiting) {
     }
 }
 
-void Connection::finish_leaving(Instant until) { hand_back_and_wait(until, !family_); }
+void Connection::finish_leaving(Instant until, bool exiting) {
+    hand_back_and_wait(until, exiting && !family_);
+}
 
 bool Connection::postpone_meeting() {
     if (!meeting_) return false;
@@ -266,18 +268,22 @@ void Connection::drop_descriptor(int fd, int other) {
     if (offload_) offload_->advance();
 }
 
+void Connection::begin_close() {
+    if (!offload_) return;
+    // With relatives or with calls in progress the socket lives on, and so do its bytes.
+    const bool last = !family_ && holders_ == 0;
+    offload_->hand_back(last ? Offload::Cause::last_close : Offload::Cause::closing);
+}
+
 void Connection::close() {
     meeting_.reset();
     next_meeting_step_ = no_more_meetings;
     ++holders_;
     if (offload_) {
-        // With relatives or with calls in progress the socket lives on, and so do its bytes.
-        const bool last = !family_ && holders_ == 1;
-        offload_->hand_back(last ? Offload::Cause::last_close : Offload::Cause::closing);
         const Duration linger_time = offload_->linger_time();
         if (linger_time.count() > 0) hand_back_and_wait(os::now() + linger_time, false);
     }
-    if (waiters_ > 0 || (offload_ && !offload_->finished())) {
+    if (outlives_close()) {
         if (offload_) offload_->unwatch_socket();
         if (own_fd_.duplicate(fd_)) {
             if (offload_) offload_->linger_on();

@@ -79,12 +79,19 @@ public:
 
     void add_descriptor() { ++descriptors_; }
     [[nodiscard]] int descriptors() const { return descriptors_; }
+    // Before the last descriptor is dropped: starts the hand-back.
+    void begin_close();
+    // After that: whether the library must keep the socket open, to finish that or for a call.
+    [[nodiscard]] bool outlives_close() const {
+        return waiters_ > 0 || (offload_ && !offload_->finished());
+    }
     // Before the application closes `fd`. `other` is another descriptor that leads here, or -1.
     // It waits only as SO_LINGER asks.
     void drop_descriptor(int fd, int other);
     // `fd` was closed behind the library's back, and its number names something else by now.
     void lose_descriptor(int fd, int other) {
         if (fd == fd_) fd_ = other;
+        if (other < 0) begin_close();
         drop_descriptor(fd, other);
     }
     [[nodiscard]] bool shared_by_fork() const { return static_cast<bool>(family_); }
@@ -98,7 +105,7 @@ public:
     void pin_from_vfork_child(Reason reason);
     // Before exec or exit: both steps leave the stream to TCP, and to the rest of the family.
     void begin_leaving(bool exiting);
-    void finish_leaving(Instant until);
+    void finish_leaving(Instant until, bool exiting);
     // Frees the descriptor of a meeting that is under way. False if there was none.
     bool postpone_meeting();
 

@@ -66,8 +66,9 @@ void Offload::replay() {
         // On TCP a peer that goes with our bytes unread resets. Its kernel never saw them, and so
         // sent a FIN, and only now a reset.
         const bool left_unread =
-            peer_gone_ ||
-            (store_ != nullptr && (store_->outbound_stops() & fabric::sink_closed) != 0);
+            store_ != nullptr &&
+            ((store_->outbound_stops() & fabric::sink_closed) != 0 ||
+             (peer_gone_ && (store_->inbound_stops() & fabric::stopped_by_source) == 0));
         if (left_unread && sent_any && tcp::state(fd()) == tcp::State::closed) {
             connection_.pending_error_ = ECONNRESET;
         }
@@ -119,30 +120,51 @@ bool Offload::replay_arrived() {
 void Offload::stop_inbound(Cause cause) {
     transfer::Sink& sink = endpoint_.sink();
     if (inbound_ == Inbound::after || std::exchange(we_stopped_inbound_, true)) return;
-    sink.stop(cause != Cause::moving);
+    // After our FIN, TCP gives the peer end-of-file even if a reset follows.
+    sink.stop(cause != Cause::moving && !shut_for_writing_);
     endpoint_.poll();
-    if (inbound_ == Inbound::leftovers && cause == Cause::moving) return abort(Reason::peer_left);
+    const bool missing = unread_in_channel() > 0;
+    // Unless this is the last close, someone else may go on reading the socket.
+    if (missing && cause != Cause::last_close && source_left_bytes())
+        return abort(Reason::peer_left);
     inbound_ = Inbound::draining;
-    awaits_replay_ = cause == Cause::moving && sink.unread() > 0;
+    awaits_replay_ = cause == Cause::moving && missing;
     if (awaits_replay_) connection_.request_tick();
+}
+
+// While draining, the channel still holds what has since been read from the replay.
+std::size_t Offload::unread_in_channel(std::size_t also_in_tcp) {
+    transfer::Sink& sink = endpoint_.sink();
+    if (inbound_ == Inbound::after || !sink.seam()) return 0;
+    if (inbound_ == Inbound::leftovers || !sink.stopped()) return sink.available();
+    const std::uint64_t reached = tcp_consumed_ + also_in_tcp;
+    const std::uint64_t replayed = reached - std::min(reached, *sink.seam());
+    return sink.unread() - std::min<std::uint64_t>(sink.unread(), replayed);
+}
+
+// Whether the source has gone without replaying everything.
+bool Offload::source_left_bytes() {
+    if (store_ == nullptr) return false;
+    // Read in this order, because a source says that it has replayed before it sends its FIN.
+    const bool gone = peer_gone_ || peer_has_finished(fd());
+    const unsigned stops = store_->inbound_stops();
+    return (stops & fabric::replayed) == 0 && (gone || (stops & fabric::abandoned) != 0);
 }
 
 // The source replays in its own time, and needs nothing more from us. But if it has gone, bytes
 // that only we could have read would be missing from the stream.
 void Offload::stop_awaiting_replay() {
     if (!std::exchange(awaits_replay_, false) || inbound_ != Inbound::draining) return;
-    // Read in this order, because a source says that it has replayed before it sends its FIN.
-    const bool gone = peer_gone_ || peer_has_finished(fd());
-    const unsigned stops = store_ != nullptr ? store_->inbound_stops() : fabric::replayed;
-    if ((stops & fabric::replayed) == 0 && (gone || (stops & fabric::abandoned) != 0)) {
-        abort(Reason::peer_left);
-    }
+    if (source_left_bytes()) abort(Reason::peer_left);
     advance();
 }
 
 bool Offload::survives_tcp_end() {
     if (inbound_ == Inbound::before || inbound_ == Inbound::after) return false;
     tcp_ended_ = true;
+    // Having stopped it ourselves, we have promised the stream to someone who cannot read
+    // leftovers.
+    stop_awaiting_replay();
     advance();
     transfer::Sink& sink = endpoint_.sink();
     if (inbound_ == Inbound::draining && store_ != nullptr && sink.seam() &&
@@ -154,7 +176,7 @@ bool Offload::survives_tcp_end() {
     }
     if (inbound_ == Inbound::sdp && tcp_left() > 0) {
         // TCP was reset before the seam, so what lies beyond it does not follow on.
-        stop_inbound(Cause::closing);
+        stop_inbound(Cause::last_close);
         advance();
     }
     return inbound_ == Inbound::sdp || inbound_ == Inbound::leftovers;
@@ -166,7 +188,7 @@ void Offload::hand_back(Cause cause) {
     if (aborted_) return;
     endpoint_.poll();
     if (cause != Cause::moving) let_reader_catch_up();
-    const bool unread = inbound_ != Inbound::after && endpoint_.sink().available() > 0;
+    const bool unread = unread_in_channel() > 0;
     endpoint_.source().stop(cause != Cause::moving);
     if (cause == Cause::last_close && unread && !aborted_) {
         // As the kernel does when it is closed on unread bytes.
@@ -185,6 +207,7 @@ void Offload::hand_back(Cause cause) {
 bool Offload::shut_down(bool reading, bool writing) {
     if (reading) tcp_ended_ = true;
     if (writing && !aborted_) {
+        shut_for_writing_ = true;
         let_reader_catch_up();
         endpoint_.source().stop(true);
     }

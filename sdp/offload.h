@@ -144,6 +144,8 @@ private:
     void finish_replay();
     void end_outbound();
     void stop_inbound(Cause cause);
+    std::size_t unread_in_channel(std::size_t also_in_tcp = 0);
+    bool source_left_bytes();
     void let_reader_catch_up();
     void handle_fault();
     bool watchers_leave_kernel();
@@ -167,6 +169,7 @@ private:
     bool we_stopped_inbound_ = false;
     bool awaits_replay_ = false;  // though we stopped, and will not read leftovers
     bool replay_promised_ = false;
+    bool shut_for_writing_ = false;
     bool fin_deferred_ = false;
     bool reset_on_close_ = false;
     bool carried_ = false;

@@ -53,7 +53,7 @@ void leave(bool exiting) {
     pool::visit_all([exiting](Connection& connection) { connection.begin_leaving(exiting); });
     if (service::bell() == 0) return;
     const Instant until = os::now() + hand_back_deadline;
-    pool::visit_all([until](Connection& connection) { connection.finish_leaving(until); });
+    pool::visit_all([=](Connection& connection) { connection.finish_leaving(until, exiting); });
 }
 
 void stay() { --leavers; }

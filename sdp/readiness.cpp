@@ -62,8 +62,9 @@ void Offload::note_refusal() {
 
 std::size_t Offload::unread() {
     advance();
-    return inbound_ == Inbound::sdp || inbound_ == Inbound::leftovers ? endpoint_.sink().available()
-                                                                      : 0;
+    if (inbound_ != Inbound::draining) return unread_in_channel();
+    // What is still to be replayed has not arrived yet; what never will be is here already.
+    return source_left_bytes() ? unread_in_channel(tcp::bytes_unread(fd())) : 0;
 }
 
 // TCP counts what the peer's receive buffer has not taken, and not what its application has not.

@@ -165,6 +165,11 @@ private:
 
     // False if the call must end instead.
     bool pause(Next next) {
+        // A peek never reads as far as the end of the stream, so it has to ask; and then look
+        // again.
+        if (call_.peek && received() > 0 && tcp::poll(connection_.fd(), POLLRDHUP) != 0) {
+            return !std::exchange(saw_end_, true);
+        }
         const long refusal = wait_.refusal(dont_wait());
         Instant until = wait_.deadline();
         if (refusal != 0) {
@@ -210,6 +215,7 @@ private:
     transfer::ReceiveCall call_;
     int flags_;
     bool owned_ = false;
+    bool saw_end_ = false;
     long error_ = 0;
     Instant expected_until_{};
 };

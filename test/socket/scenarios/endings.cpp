@@ -1,0 +1,61 @@
+// The stream's end, where it meets a peek, a fork or a busy epoll set.
+#include <sys/eventfd.h>
+
+#include <array>
+
+#include "test/socket/scenario.h"
+
+SCENARIO(peek_for_all_ends_at_close) {
+    const Pair pair = warm_pair();
+    pair.a.put(11);
+    pair.b.take(1);
+    Thread reader{[&] { SHOW(::recv(pair.b.fd, scratch(100), 100, MSG_PEEK | MSG_WAITALL)); }};
+    reader.await_blocked();
+    expect_used_sdp(pair.b);
+    ::close(pair.a.fd);
+    reader.join();
+    SHOW(pair.b.drain());
+}
+
+// TCP gives the child every byte. The library may reset instead, but never ends the stream short.
+SCENARIO(killed_peers_bytes_never_vanish_in_a_fork) {
+    const Gate sent;
+    const Peer peer = warm_peer([&](const End& end) {
+        end.put(1000);
+        sent.open();
+        ::pause();
+    });
+    sent.pass();
+    peer.end.take(1);
+    expect_used_sdp(peer.end);
+    ::kill(peer.pid, SIGKILL);
+    reap(peer.pid);
+    const Gate closed;
+    const pid_t child = in_child([&] {
+        closed.pass();
+        CHECK(peer.end.drain() < 0 || peer.end.progress->received == peer.theirs->sent);
+    });
+    ::close(peer.end.fd);
+    closed.open();
+    SHOW(reap(child));
+}
+
+PAIR_SCENARIO(busy_kernel_descriptors_do_not_starve_a_socket) {
+    const int set = ::epoll_create1(EPOLL_CLOEXEC);
+    std::array<epoll_event, 8> events{};
+    const auto watch = [set](int fd) {
+        epoll_event event{.events = EPOLLIN, .data = {.fd = fd}};
+        CHECK(::epoll_ctl(set, EPOLL_CTL_ADD, fd, &event) == 0);
+    };
+    for (std::size_t i = 0; i < 2 * events.size(); ++i) watch(::eventfd(1, EFD_CLOEXEC));
+    watch(b.fd);
+    a.put(1);
+    await_bytes(b.fd, 1);
+    bool seen = false;
+    for (int wait = 0; wait < 8; ++wait) {
+        CHECK(::epoll_wait(set, events.data(), events.size(), 0) ==
+              static_cast<int>(events.size()));
+        for (const epoll_event& event : events) seen = seen || event.data.fd == b.fd;
+    }
+    SHOW(seen);
+}
