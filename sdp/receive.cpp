@@ -110,7 +110,7 @@ private:
             const std::uint64_t arrivals = sink.arrivals();
             const std::uint32_t events = offload.endpoint().events();
             offload.advance();
-            if (!offload.reads_channel() || sink.arrivals() != arrivals ||
+            if (offload.inbound() != Inbound::sdp || sink.arrivals() != arrivals ||
                 offload.endpoint().events() != events) {
                 return Next::again;
             }
