@@ -123,9 +123,13 @@ void Connection::count_tcp(KernelCall call, std::size_t bytes) {
 }
 
 int Connection::take_error() {
-    // Whatever the kernel has noted since is an echo of the same reset.
-    if (pending_error_ != 0) tcp::option<int>(fd(), SOL_SOCKET, SO_ERROR);
-    return std::exchange(pending_error_, 0);
+    if (pending_error_ == 0 && !expects_reset_) return 0;
+    // If we hold an error, whatever the kernel has noted since is an echo of the same reset.
+    const int noted = tcp::option<int>(fd(), SOL_SOCKET, SO_ERROR);
+    const int error = pending_error_ != 0 ? std::exchange(pending_error_, 0) : noted;
+    if (error != 0) expects_reset_ = false;
+    // The kernel's name for a reset that follows a FIN.
+    return error == EPIPE ? ECONNRESET : error;
 }
 
 void Connection::options_changed() {

@@ -30,7 +30,8 @@ struct ConnectionState {
     int kernel_readers_ = 0;
     int kernel_writers_ = 0;
     int family_watchers_ = 0;
-    int pending_error_ = 0;  // that the kernel has told us, or would have told the application
+    int pending_error_ = 0;       // that the kernel has told us, or would have told the application
+    bool expects_reset_ = false;  // the peer left with bytes unread, but its FIN may come first
     bool in_use_ = false;
     bool started_ = false;
     bool accepted_ = false;

@@ -69,9 +69,7 @@ void Offload::replay() {
             store_ != nullptr &&
             ((store_->outbound_stops() & fabric::sink_closed) != 0 ||
              (peer_gone_ && (store_->inbound_stops() & fabric::stopped_by_source) == 0));
-        if (left_unread && sent_any && tcp::state(fd()) == tcp::State::closed) {
-            connection_.pending_error_ = ECONNRESET;
-        }
+        if (left_unread && sent_any) connection_.expects_reset_ = true;
     }
     finish_replay();
 }

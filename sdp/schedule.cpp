@@ -102,6 +102,7 @@ void Connection::end_meeting(Meeting::Outcome outcome) {
     next_meeting_step_ = no_more_meetings;
     if (outcome.kind == Kind::met) {
         blocking_ = tcp::blocking(fd());
+        expects_reset_ = false;
         offload_.reset(new (std::nothrow) Offload{*this, std::move(outcome)});
         if (offload_) return offload_->advance();
         outcome = {Kind::failed, Reason::no_resources};
