@@ -109,7 +109,9 @@ SCENARIO(epoll_one_shot_stays_spent_after_hand_back) {
 }
 
 SCENARIO(epoll_hang_up) {
-    const auto [a, b] = warm_pair();
+    const Pair pair = warm_pair();
+    const End& a = pair.a;
+    const End& b = pair.b;
     const Epoll set;
     set.add(b.fd, EPOLLRDHUP);
     a.put(10);

@@ -27,23 +27,26 @@ SCENARIO(forking_server, "modes") {
 }
 
 SCENARIO(child_takes_over, "modes") {
-    const auto [a, b] = loaded_pair();
-    const End near = a;
-    const End far = b;
+    const Pair pair = loaded_pair();
+    const End& a = pair.a;
+    const End& b = pair.b;
     const Gate closed;
     const pid_t child = in_child([&] {
-        close(near.fd);
+        close(a.fd);
         closed.pass();
-        far.take(backlog);
-        warm(far);
-        far.put(mib);
-        expect_used_sdp(far);
+        b.take(backlog);
+        warm(b);
+        b.put(mib);
+        // An earlier exit could replay all of that on TCP.
+        b.take(1);
+        expect_used_sdp(b);
     });
     SHOW(close(b.fd));
     closed.open();
     a.take(backlog);
     warm(a);
     a.take(mib);
+    a.put(1);
     SHOW(a.recv(1));
     SHOW(reap(child));
     expect_used_sdp(a);
