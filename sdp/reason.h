@@ -12,7 +12,8 @@
     X(not_busy, "Too few reads and writes so far. Lower offload_after to offload sooner.")         \
     X(meeting, "Looking for the other end, or switching over. It ends within a few more calls.")   \
     X(no_peer,                                                                                     \
-      "The other end did not answer. Run it under libsdp too, in the same network namespace.")     \
+      "The other end did not answer. Run it under libsdp too, in the same network namespace. "     \
+      "A socket that it inherited through exec, or was sent, always stays on TCP.")                \
     X(rule, "A 'use tcp' rule matches. 'sdp config explain' shows which.")                         \
     X(config_error, "The configuration has an error. 'sdp config check' shows it.")                \
     X(peer_identity,                                                                               \
