@@ -1,0 +1,1 @@
+"""Tests that run in QEMU guests with software RDMA devices."""

@@ -1,0 +1,37 @@
+"""Boots two guests for each provider, once, and lends them to every test here."""
+import os
+import sys
+import warnings
+
+import pytest
+
+from lab.hosts import Hosts
+from support.build import ROOT
+
+sys.path.append(str(ROOT / "lab"))
+from guests import PROVIDERS, boot  # noqa: E402
+from kernel import LabError, cached_kernel  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def lab_kernel():
+    try:
+        cached_kernel()
+    except LabError as error:
+        message = f"THE RDMA LAB CANNOT BE BUILT, SO RDMA IS NOT TESTED: {error}"
+        if os.environ.get("CI"):
+            pytest.fail(message)
+        warnings.warn(message)
+        pytest.skip(message)
+
+
+@pytest.fixture(scope="package", params=PROVIDERS)
+def booted(request, lab_kernel):
+    with boot(request.param, 2) as guests:
+        yield Hosts(guests)
+
+
+@pytest.fixture
+def hosts(booted):
+    yield booted
+    booted.end_jobs()

@@ -1,0 +1,198 @@
+"""One end of a connection, run in a guest under the library.
+
+usage: end.py listen|connect ADDRESS PORT STEP...
+
+Each step names a method of End, with its arguments after colons. Reports are lines of JSON.
+"""
+import json
+import os
+import random
+import select
+import signal
+import socket
+import struct
+import sys
+import time
+
+RECORD_LEVEL, RECORD_OPTION = 0x534450, 1
+MODES = ("tcp", "bcopy", "srcavail", "sinkavail")
+COUNTERS = ("srcavail_threshold sinkavail_threshold adverts cancels hand_backs work_requests "
+            "signalled inline_sends registrations wakeups receiver_not_ready").split()
+with open("sdp/reason.h") as header:
+    REASONS = [line.split("(")[1].split(",")[0] for line in header if line.startswith("    X(")]
+
+# The stream repeats a block of prime length, so that a slip of any likely size shows.
+PERIOD = 1_000_003
+LARGEST_CALL = 1 << 20
+PATTERN = memoryview(random.Random(1).randbytes(PERIOD) * 3)
+PATIENCE = 90
+
+
+def record(connection):
+    fields = struct.unpack_from("Ii8B19Q", connection.getsockopt(RECORD_LEVEL, RECORD_OPTION, 256))
+    return {"offloaded": bool(fields[2] and fields[3]), "was_offloaded": bool(fields[4]),
+            "fabric": (None, "shm", "verbs")[fields[5]], "reason": REASONS[fields[6]],
+            "zero_copy_reason": REASONS[fields[7]], "sent": dict(zip(MODES, fields[10:14])),
+            "received": dict(zip(MODES, fields[14:18])), **dict(zip(COUNTERS, fields[18:]))}
+
+
+def say(**facts):
+    print(json.dumps(facts), flush=True)
+
+
+def resources():
+    """What this process holds: descriptors, pinned memory and RDMA objects."""
+    with open("/proc/self/status") as status:
+        pinned = [line.split()[1] for line in status if line.startswith("VmPin")]
+    with os.popen("env -u LD_PRELOAD rdma resource") as objects:
+        return [len(os.listdir("/proc/self/fd")), pinned, objects.read()]
+
+
+class End:
+    def __init__(self, role, address, port):
+        self.address = (address, int(port))
+        self.listener = None
+        if role == "listen":
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            self.listener = socket.create_server(self.address, family=family, backlog=128)
+            say(listening=True)
+        self.socket = self.open()
+        self.sent = self.received = 0
+
+    def open(self):
+        connection = self.listener.accept()[0] if self.listener else socket.create_connection(
+            self.address)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+    def agree(self, connection, ready):
+        """One round trip, which tells both ends whether both are ready."""
+        if self.listener:
+            ready = connection.recv(1) == b"y" and ready
+            connection.send(b"y" if ready else b"n", socket.MSG_DONTWAIT)
+            return ready
+        connection.send(b"y" if ready else b"n", socket.MSG_DONTWAIT)
+        return connection.recv(1) == b"y"
+
+    def until(self, reason="none", connections=None):
+        """Trades bytes until both ends are offloaded, or show the reason that each expects."""
+        waiting = connections or [self.socket]
+        deadline = time.monotonic() + PATIENCE
+
+        def arrived(connection):
+            now = record(connection)
+            assert time.monotonic() < deadline, now
+            return now["offloaded"] if reason == "none" else reason in (now["reason"], "any")
+        while waiting := [each for each in waiting if not self.agree(each, arrived(each))]:
+            time.sleep(0.01)
+
+    def send(self, total, size=LARGEST_CALL):
+        """A total of 0 means for ever."""
+        end = self.sent + (int(total) or 1 << 62)
+        try:
+            while self.sent < end:
+                offset = self.sent % PERIOD
+                count = min(int(size), end - self.sent)
+                self.sent += self.socket.send(PATTERN[offset:offset + count])
+        except (ConnectionResetError, ConnectionAbortedError, BrokenPipeError):
+            say(ending="reset")
+
+    def receive(self, total=0):
+        """A total of 0 means up to the stream's end."""
+        end = self.received + (int(total) or 1 << 62)
+        buffer = bytearray(LARGEST_CALL)
+        try:
+            while self.received < end:
+                count = self.socket.recv_into(buffer, min(len(buffer), end - self.received))
+                if count == 0:
+                    return say(ending="eof", total=self.received)
+                offset = self.received % PERIOD
+                assert buffer[:count] == bytes(PATTERN[offset:offset + count]), self.received
+                self.received += count
+        except (ConnectionResetError, ConnectionAbortedError):
+            say(ending="reset", total=self.received)
+
+    def pour(self, mode, total, size):
+        """The client sends until `mode` has carried `total`. A slow moment only adds rounds."""
+        deadline = time.monotonic() + PATIENCE
+        counts = "received" if self.listener else "sent"
+        while not self.agree(self.socket, record(self.socket)[counts][mode] >= int(total)):
+            assert time.monotonic() < deadline, record(self.socket)
+            (self.receive if self.listener else self.send)(size)
+
+    def plain(self):
+        """Answers the other end's `until`, for an end that runs without the library."""
+        while not self.agree(self.socket, True):
+            time.sleep(0.01)
+
+    def pause(self):
+        """Until the test sends SIGUSR1."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        say(paused=True)
+        signal.sigwait([signal.SIGUSR1])
+
+    def readable(self):
+        assert select.select([self.socket], [], [], PATIENCE)[0]
+
+    def report(self, name="record"):
+        say(**{name: record(self.socket)})
+
+    def close(self):
+        self.socket.close()
+
+    def shutdown(self):
+        self.socket.shutdown(socket.SHUT_WR)
+
+    def fork(self):
+        """The remaining steps are the child's."""
+        if child := os.fork():
+            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+    def bystander(self):
+        """A child that closes its copy, and leaves."""
+        if os.fork() == 0:
+            self.socket.close()
+            sys.exit(0)
+        assert os.wait()[1] == 0
+
+    def compare(self, total):
+        """Leaves the rest of the stream to a program that runs without the library."""
+        with open("/tmp/rest", "wb") as rest:
+            for offset in range(self.received, int(total), PERIOD):
+                start = offset % PERIOD
+                rest.write(PATTERN[start:start + min(PERIOD, int(total) - offset)])
+        os.set_inheritable(self.socket.fileno(), True)
+        os.execve("/bin/sh", ["sh", "-c", f"cmp - /tmp/rest <&{self.socket.fileno()}"], {})
+
+    def crowd(self, count, at_once):
+        """Connections that send from their first moment, and go on until they are offloaded."""
+        def wave():
+            connections = [self.open() for _ in range(int(at_once))]
+            self.until(connections=connections)
+            for number, connection in enumerate(connections):
+                connection.sendall(PATTERN[number:number + 100])
+            for number, connection in enumerate(connections):
+                assert connection.recv(100, socket.MSG_WAITALL) == PATTERN[number:number + 100]
+                yield record(connection)
+            self.agree(self.socket, True)
+            for connection in connections:
+                connection.close()
+
+        self.agree(self.socket, True)
+        before = resources()
+        self.agree(self.socket, True)
+        records = [each for _ in range(int(count) // int(at_once)) for each in wave()]
+        deadline = time.monotonic() + PATIENCE
+        while (after := resources()) != before and time.monotonic() < deadline:
+            time.sleep(0.2)
+        self.agree(self.socket, True)
+        say(by_rdma=sum(each["received"]["bcopy"] >= 100 for each in records),
+            not_ready=sum(each["receiver_not_ready"] for each in records),
+            before=before, after=after)
+
+
+if __name__ == "__main__":
+    this_end = End(*sys.argv[1:4])
+    for step in sys.argv[4:]:
+        name, *arguments = step.split(":")
+        getattr(this_end, name)(*arguments)

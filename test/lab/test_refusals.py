@@ -1,0 +1,91 @@
+"""Whatever RDMA lacks, the stream stays whole and the reason is recorded."""
+import json
+
+import pytest
+
+from lab.hosts import UNPRIVILEGED, by_rdma, library, shell
+from support.build import built
+
+pytestmark = pytest.mark.deadline(400)
+MIB = 1 << 20
+
+
+def stays_on_tcp(hosts, server_reason, client_reason, **options):
+    ends = hosts.converse(f"until:{server_reason} report receive:{MIB} send:1",
+                          f"until:{client_reason} report send:{MIB} receive:1", **options)
+    for end, reason in zip(ends, (server_reason, client_reason)):
+        assert reason in (end["record"]["reason"], "any")
+        assert not end["record"]["was_offloaded"] and "ending" not in end
+
+
+def test_remote_peer(hosts):
+    stays_on_tcp(hosts, "remote_peer", "no_peer", server_env=library(fabric="shm"))
+
+
+def test_no_rdma_for_an_address_on_no_device(hosts):
+    for guest, number in zip(hosts.guests, (1, 2)):
+        shell(guest, f"ip address add 198.51.100.{number}/32 dev lo; "
+                     f"ip route add 198.51.100.{3 - number} via $LAB_PEER src 198.51.100.{number}")
+    stays_on_tcp(hosts, "no_rdma", "no_rdma", address="198.51.100.1")
+
+
+def test_no_key_if_it_is_missing_or_open_to_others(hosts):
+    shell(hosts.client, "install -m 644 ~/.config/libsdp.key /tmp/open.key")
+    stays_on_tcp(hosts, "no_key", "no_key", server_env=library(key_file="/missing"),
+                 client_env=library(key_file="/tmp/open.key"))
+
+
+def test_wrong_key(hosts):
+    shell(hosts.client, f"{built('sdp')} keygen --force /tmp/other.key")
+    stays_on_tcp(hosts, "wrong_key", "wrong_key", client_env=library(key_file="/tmp/other.key"))
+
+
+@pytest.mark.parametrize("impostor", ["server_env", "client_env"])
+def test_trusting_the_fabric_does_not_get_past_an_end_that_wants_the_key(hosts, impostor):
+    stays_on_tcp(hosts, "wrong_key", "wrong_key",
+                 **{impostor: library(key_file="/missing", trust_fabric="yes")})
+
+
+def test_no_peer_if_the_other_end_runs_without_the_library(hosts):
+    server, _ = hosts.converse(f"until:no_peer receive:{MIB} report send:1",
+                               f"plain send:{MIB} receive:1", client_env={})
+    assert server["record"]["received"]["tcp"] >= MIB
+
+
+def limited(kibibytes):
+    return f"prlimit --memlock={kibibytes << 10} {UNPRIVILEGED}"
+
+
+def test_locked_memory_too_small_for_a_connection(hosts):
+    env = library(trust_fabric="yes", key_file="/missing")
+    stays_on_tcp(hosts, "locked_memory", "any", server_env=env, client_env=env,
+                 server_prefix=limited(64))
+
+
+@pytest.mark.parametrize("mode", ["srcavail", "sinkavail"])
+def test_locked_memory_too_small_for_zero_copy(hosts, mode):
+    env = library(trust_fabric="yes", key_file="/missing", mode=mode)
+    server, _ = hosts.converse(f"until receive:{2 * MIB} report send:1",
+                               f"until send:{2 * MIB} receive:1", env, env,
+                               server_prefix=limited(440), client_prefix=limited(8192))
+    assert server["record"]["zero_copy_reason"] == "locked_memory"
+    assert server["record"]["received"]["bcopy"] >= MIB
+    assert by_rdma(server["record"]["received"]) >= 2 * MIB
+
+
+def test_shm_under_yama(hosts):
+    if hosts.provider != "rxe":
+        return pytest.skip("shm does not depend on the provider")
+    guest = hosts.server
+    sdpperf = f"{UNPRIVILEGED} env HOME=/ {built('sdpperf')}"
+    shell(guest, "echo 1 >/proc/sys/kernel/yama/ptrace_scope")
+    denied = json.loads(shell(guest, f"{sdpperf} --mode srcavail --verify --json -l 0.3 -m 1M",
+                              {"LIBSDP_ALLOW_PTRACE": "no"}))
+    assert denied["fallback"]["reason"] == "ptrace_denied"
+    assert denied["carried"]["bcopy"] > 0 == denied["carried"]["srcavail"]
+    modes = ["bcopy", "srcavail", "sinkavail"]
+    table = shell(guest, f"{sdpperf} compare -t TCP_STREAM --sizes 1M --json -l 2 "
+                         f"--modes {','.join(modes)}")
+    runs = json.loads(table)["results"]
+    print([run["carried"] for run in runs])
+    assert [run["carried"][mode] > 0 for run, mode in zip(runs, modes)] == [True] * 3

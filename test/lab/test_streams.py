@@ -1,0 +1,84 @@
+"""A connection's life between two hosts: offload, each mode, hand-back, fork and close."""
+import pytest
+
+from lab.hosts import by_rdma, facts, library, resume
+from support.build import FORCED_MODES
+
+pytestmark = pytest.mark.deadline(400)
+MIB = 1 << 20
+
+
+@pytest.mark.parametrize("mode", FORCED_MODES)
+def test_a_forced_mode_carries_the_bytes(hosts, mode):
+    env = library(mode=mode)
+    steps = f"until pour:{mode}:{3 * MIB}:{MIB} report"
+    server, client = hosts.converse(f"{steps} receive", steps, env, env)
+    assert server["record"]["fabric"] == "verbs"
+    assert server["record"]["received"][mode] >= 3 * MIB
+    assert client["record"]["sent"][mode] >= 3 * MIB
+    assert server["ending"] == "eof" and server["total"] % MIB == 0
+    # One registration is for the private buffers.
+    assert (client["record"]["registrations"] == 1) == (mode == "bcopy")
+
+
+def test_default_settings_offload_a_busy_connection_over_ipv6(hosts):
+    env = library()
+    del env["LIBSDP_OFFLOAD_AFTER"]
+    server, _ = hosts.converse(f"until receive:{MIB} report shutdown",
+                               f"until send:{MIB} receive", env, env,
+                               address=hosts.server.env["LAB_ADDRESS6"])
+    assert server["record"]["fabric"] == "verbs"
+    assert by_rdma(server["record"]["received"]) >= MIB
+
+
+def test_small_sends_are_rarely_signalled(hosts):
+    _, client = hosts.converse("until receive:320000 send:1 receive",
+                               "until send:320000:32 receive:1 report")
+    counters = client["record"]
+    print(counters)
+    assert counters["sent"]["bcopy"] >= 320000
+    assert counters["inline_sends"] > 0
+    assert 0 < counters["signalled"] <= 10000 / 8
+    assert counters["receiver_not_ready"] == 0
+
+
+def test_bytes_unread_at_the_senders_exit_are_replayed(hosts):
+    server, client = hosts.connect("until report pause receive", "until send:60000 report")
+    assert by_rdma(facts(client)["record"]["sent"]) >= 60000
+    resume(server)
+    assert (facts(server)["ending"], facts(server)["total"]) == ("eof", 60000)
+
+
+def test_exec_hands_the_rest_to_a_program_without_the_library(hosts):
+    server, _ = hosts.converse(f"until receive:5000 report compare:{3 * MIB}",
+                               f"until send:{3 * MIB}:30000 shutdown receive")
+    assert by_rdma(server["record"]["received"]) >= 5000
+
+
+def test_a_child_takes_over_and_offloads_again(hosts):
+    server, _ = hosts.converse(
+        f"until receive:5000 bystander receive:5000 report:parent fork receive:40000 until "
+        f"receive:{MIB} report:child send:1",
+        f"until send:50000 until send:{MIB} receive:1")
+    assert server["parent"]["offloaded"] and server["parent"]["hand_backs"] == 0
+    assert by_rdma(server["child"]["received"]) >= MIB
+
+
+def test_closing_on_unread_bytes_resets(hosts):
+    _, client = hosts.converse("until receive:1 readable close", "until send:1000 receive")
+    assert client["ending"] == "reset"
+
+
+@pytest.mark.parametrize("count, starved", [(900, False), (100, True)])
+def test_a_thousand_connections_that_send_at_once(hosts, count, starved):
+    # With one processor for all, the accepting end gets about a quarter of it.
+    one_cpu = "taskset -c 0" if starved else ""
+    for _ in range(3 * starved):
+        hosts.server.start([*one_cpu.split(), "sh", "-c", "while :; do :; done"])
+    steps = f"until crowd:{count}:50"
+    for end in hosts.converse(steps, steps, server_prefix=one_cpu):
+        assert end["by_rdma"] == count
+        assert end["not_ready"] == 0
+        assert end["after"] == end["before"]
+    if hosts.provider == "rxe":
+        assert hosts.device_counter("send_rnr_err") == 0
