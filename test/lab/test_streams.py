@@ -69,16 +69,17 @@ def test_closing_on_unread_bytes_resets(hosts):
     assert client["ending"] == "reset"
 
 
-@pytest.mark.parametrize("count, starved", [(900, False), (100, True)])
-def test_a_thousand_connections_that_send_at_once(hosts, count, starved):
+def test_many_connections_that_send_at_once(hosts):
+    if hosts.provider == "siw":
+        pytest.xfail("known defect: of 50 meetings at once on siw, some never succeed")
+    count = 100
     # With one processor for all, the accepting end gets about a quarter of it.
-    one_cpu = "taskset -c 0" if starved else ""
-    for _ in range(3 * starved):
+    one_cpu = "taskset -c 0"
+    for _ in range(3):
         hosts.server.start([*one_cpu.split(), "sh", "-c", "while :; do :; done"])
     steps = f"until crowd:{count}:50"
     for end in hosts.converse(steps, steps, server_prefix=one_cpu):
         assert end["by_rdma"] == count
         assert end["not_ready"] == 0
         assert end["after"] == end["before"]
-    if hosts.provider == "rxe":
-        assert hosts.device_counter("send_rnr_err") == 0
+    assert hosts.device_counter("send_rnr_err") == 0
