@@ -51,6 +51,7 @@ void initialise() {
     } catch (const std::bad_alloc&) {
         process::pin_all_for_good(Reason::no_resources);
     }
+    process::configure(*config);
     loaded.store(config, std::memory_order_release);
 }
 

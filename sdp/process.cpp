@@ -13,11 +13,15 @@
 namespace sdp::process {
 namespace {
 
+constinit const config::Config* configured = nullptr;
 constinit std::atomic<Reason> refused{Reason::none};
 constinit std::atomic<bool> has_filter{false};
 constinit std::atomic<int> leavers{0};
 
 }  // namespace
+
+void configure(const config::Config& config) { configured = &config; }
+const config::Config& configuration() { return *configured; }
 
 Reason refusal() { return refused.load(std::memory_order_relaxed); }
 bool filtered() { return has_filter.load(std::memory_order_relaxed); }

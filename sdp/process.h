@@ -1,9 +1,15 @@
 // What happens to all connections at once: fork, exec, exit and confinement.
 #pragma once
 
+#include "config/config.h"
 #include "sdp/reason.h"
 
 namespace sdp::process {
+
+// The configuration as it was at the start, since a program may clear its environment later.
+// It is set before the first socket is tracked, and is never destroyed.
+void configure(const config::Config& config);
+const config::Config& configuration();
 
 // Why no connection of this process may offload any more, or none.
 Reason refusal();

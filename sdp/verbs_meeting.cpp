@@ -10,6 +10,7 @@
 #include "config/config.h"
 #include "fabric/verbs/connector.h"
 #include "os/forever.h"
+#include "sdp/process.h"
 #include "sdp/verbs_backoff.h"
 #include "sdp/verbs_key.h"
 #include "sdp/verbs_service.h"
@@ -107,17 +108,9 @@ Reason reason_for(verbs::Failure failure) {
     }
 }
 
-// These locks are taken only with a connection locked, so fork never finds one held.
-constinit os::Lock configuration_lock;
+// It is taken only with a connection locked, so fork never finds it held.
 constinit os::Lock backoff_lock;
 constinit os::Forever<HostBackoff> backoff;
-
-std::string key_path() {
-    static constinit const config::Config* configuration = nullptr;
-    const std::lock_guard hold{configuration_lock};
-    if (configuration == nullptr) configuration = new config::Config{config::Config::load()};
-    return configuration->key_file();
-}
 
 class VerbsMeeting final : public Meeting {
 public:
@@ -306,7 +299,7 @@ std::unique_ptr<Meeting> begin_verbs_meeting(const MeetingHost& host, const tcp:
     reason = Reason::no_rdma;
     if (ends.remote.is_loopback() || !verbs::Hub::possible()) return nullptr;
     reason = Reason::no_key;
-    const std::optional<SharedKey> key = read_key(key_path().c_str());
+    const std::optional<SharedKey> key = read_key(process::configuration().key_file().c_str());
     if (!key && !host.settings().trust_fabric) return nullptr;
     const verbs::Failure failure = verbs_service::start();
     reason = reason_for(failure);
