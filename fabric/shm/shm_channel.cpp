@@ -13,8 +13,8 @@ Control& control_of(const os::Mapping& segment) {
     return *reinterpret_cast<Control*>(segment.data());
 }
 
-// A small message, and the word after it, then arrive together with the word that is polled, and not
-// one cache miss after another.
+// A small message, and the word after it, then arrive together with the word that is polled, and
+// not one cache miss after another.
 void fetch_following_lines(const void* word) {
     __builtin_prefetch(static_cast<const std::byte*>(word) + RecordWord::line);
     __builtin_prefetch(static_cast<const std::byte*>(word) + 2 * std::size_t{RecordWord::line});
