@@ -233,7 +233,8 @@ void Connection::pin_from_vfork_child(Reason reason) {
 
 void Connection::begin_leaving(bool exiting) {
     meeting_.reset();
-    if (offload_) offload_->hand_back(Offload::Cause::closing);
+    // An exec may fail, and then the stream goes on.
+    if (offload_) offload_->hand_back(exiting ? Offload::Cause::closing : Offload::Cause::moving);
     if (exiting && family_) {
         family_.add_watchers(-family_watchers_);
         family_watchers_ = 0;

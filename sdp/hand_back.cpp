@@ -127,7 +127,9 @@ void Offload::stop_inbound(Cause cause) {
         return abort(Reason::peer_left);
     inbound_ = Inbound::draining;
     awaits_replay_ = cause == Cause::moving && missing;
-    if (awaits_replay_) connection_.request_tick();
+    if (!awaits_replay_) return;
+    replay_due_ = os::now() + courtesy_wait;
+    connection_.request_tick();
 }
 
 // While draining, the channel still holds what has since been read from the replay.

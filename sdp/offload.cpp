@@ -240,7 +240,7 @@ bool Offload::tick(Instant now) {
         set_deadline(now);
     }
     if (now >= deadline_) give_up();
-    if (we_stopped_inbound_) stop_awaiting_replay();
+    if (now >= replay_due_) stop_awaiting_replay();
     const Record& record = *connection_.record_;
     const std::uint64_t bytes = record.sent.bcopy + (store_ != nullptr ? 0 : record.received.bcopy);
     if (std::exchange(bytes_at_last_tick_, bytes) == bytes && outbound_ != Outbound::replaying) {
@@ -248,7 +248,8 @@ bool Offload::tick(Instant now) {
         endpoint_.source().queue().trim();
         endpoint_.sink().queue().trim();
     }
-    return !finished() && (!endpoint_.greeted() || deadline_ != never || wants_trim());
+    return !finished() &&
+           (!endpoint_.greeted() || deadline_ != never || awaits_replay_ || wants_trim());
 }
 
 void Offload::publish() {

@@ -186,6 +186,7 @@ private:
     std::size_t tcp_backlog_ = 0;  // what TCP still held for the peer at the seam
     std::uint64_t bytes_at_last_tick_ = 0;
     Instant deadline_;
+    Instant replay_due_ = never;
     const Instant greeting_due_;
     std::optional<linger> user_linger_;
     const Record earlier_;  // the counters as this offload found them

@@ -75,3 +75,15 @@ SCENARIO(peek_across_the_seam_when_half_closed) {
     SHOW(pair.b.recv(100));
     expect_used_sdp(pair.b);
 }
+
+SCENARIO(a_failed_exec_is_no_close) {
+    const Pair pair = loaded_pair();
+    CHECK(!under_library() || is_offloaded(pair.a.fd));
+    for (const End& end : {pair.a, pair.b}) CHECK(::fcntl(end.fd, F_SETFD, FD_CLOEXEC) == 0);
+    SHOW(::execl("/nonexistent", "nonexistent", nullptr));
+    await_bytes(pair.a.fd, backlog);
+    SHOW(::shutdown(pair.a.fd, SHUT_WR));
+    SHOW(::close(pair.a.fd));
+    await(pair.b.fd, 0);
+    SHOW(pair.b.drain());
+}
