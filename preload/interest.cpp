@@ -62,6 +62,7 @@ long Interest::become_token(int epoll_fd, int operation) {
     const long error =
         tell_kernel(epoll_fd, operation, token_events, token_for(connection_.cookie()));
     is_token_ = true;
+    reported_ = {};  // each offload counts from 0
     hears_tcp_room_ = false;
     bell = set_.bell_.id();
     if (error != 0) cease_to_be_token();

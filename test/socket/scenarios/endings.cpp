@@ -87,3 +87,25 @@ SCENARIO(a_failed_exec_is_no_close) {
     await(pair.b.fd, 0);
     SHOW(pair.b.drain());
 }
+
+// The same number of bytes arrives in two offloads of one connection.
+SCENARIO(edge_in_a_second_offload) {
+    const Pair pair = warm_pair();
+    for (const End& end : {pair.a, pair.b}) CHECK(::fcntl(end.fd, F_SETFD, FD_CLOEXEC) == 0);
+    const int set = ::epoll_create1(EPOLL_CLOEXEC);
+    epoll_event event{.events = EPOLLIN | EPOLLET, .data = {}};
+    CHECK(::epoll_ctl(set, EPOLL_CTL_ADD, pair.b.fd, &event) == 0);
+    for (int offload = 0; offload < 4; ++offload) {
+        // Traffic only towards `a`, so that b's count of arrivals starts each time from nothing.
+        for (int i = 0; i < 40; ++i) {
+            pair.b.put(1);
+            pair.a.take(1);
+        }
+        CHECK(!under_library() || is_offloaded(pair.b.fd));
+        SHOW(::epoll_wait(set, &event, 1, 0));
+        pair.a.put(1);
+        SHOW(::epoll_wait(set, &event, 1, patience_ms));
+        pair.b.take(1);
+        ::execl("/nonexistent", "nonexistent", nullptr);
+    }
+}
