@@ -45,6 +45,7 @@ void Offload::replay() {
     const bool had_bytes = source.replay_left() > 0;
     if (had_bytes) hide_linger();
     bool sent_any = false;
+    bool used_up_reset = false;  // it came between the poll and the send
     // A send would use up the socket's error, which is the application's to see.
     while (source.replay_left() > 0 && (tcp::poll(fd(), 0) & (POLLERR | POLLHUP)) == 0) {
         const ConstBytes next = source.replay_front();
@@ -54,7 +55,8 @@ void Offload::replay() {
         const long sent = tcp::send(fd(), {&part, next.size()}, next.size(), more);
         if (sent == -EAGAIN) return;
         if (sent < 0) {
-            if (sent != -EPIPE) connection_.pending_error_ = static_cast<int>(-sent);
+            used_up_reset = sent == -EPIPE;
+            if (!used_up_reset) connection_.pending_error_ = static_cast<int>(-sent);
             break;
         }
         sent_any = true;
@@ -70,6 +72,7 @@ void Offload::replay() {
             ((store_->outbound_stops() & fabric::sink_closed) != 0 ||
              (peer_gone_ && (store_->inbound_stops() & fabric::stopped_by_source) == 0));
         if (left_unread && sent_any) connection_.expects_reset_ = true;
+        if (left_unread && used_up_reset) connection_.pending_error_ = ECONNRESET;
     }
     finish_replay();
 }
