@@ -8,5 +8,5 @@ target_link_libraries(sdp_core PUBLIC sdp_transfer sdp_fabric sdp_config sdp_os 
 
 # Static, since the host program may bring another libsodium.
 find_library(SODIUM_ARCHIVE libsodium.a REQUIRED)
-target_sources(sdp_core PRIVATE verbs_key.cpp verbs_meeting.cpp verbs_service.cpp)
+target_sources(sdp_core PRIVATE verbs_handshake.cpp verbs_key.cpp verbs_meeting.cpp verbs_service.cpp)
 target_link_libraries(sdp_core PRIVATE ${SODIUM_ARCHIVE})

@@ -2,7 +2,6 @@
 // it. Four steps prove to each that the other holds the key; docs/rdma.md shows them.
 #include "sdp/verbs_meeting.h"
 
-#include <endian.h>
 #include <sys/random.h>
 
 #include <new>
@@ -12,7 +11,7 @@
 #include "os/forever.h"
 #include "sdp/process.h"
 #include "sdp/verbs_backoff.h"
-#include "sdp/verbs_key.h"
+#include "sdp/verbs_handshake.h"
 #include "sdp/verbs_service.h"
 
 namespace sdp {
@@ -22,6 +21,7 @@ namespace verbs = fabric::verbs;
 using namespace std::chrono_literals;
 using Kind = Meeting::Outcome::Kind;
 using State = verbs::Connector::State;
+using Verdict = Handshake::Verdict;
 
 // For a dialler to come, and again for the exchange once it has begun.
 constexpr Duration patience = 10s;
@@ -29,43 +29,7 @@ constexpr Duration patience = 10s;
 constexpr Duration first_redial = 5ms;
 constexpr unsigned most_dials = 6;
 
-using Magic = std::array<std::uint8_t, 4>;
-constexpr Magic our_magic{'S', 'D', 'P', 1};
-
-// The private data of the request, and of its acceptance.
-struct Request {
-    Magic magic;
-    std::array<std::uint8_t, 2> tcp_port;
-    Nonce nonce;
-};
-struct Acceptance {
-    Magic magic;
-    Nonce nonce;
-    Proof proof;
-};
-static_assert(sizeof(Request) <= verbs::Connector::most_private_bytes);
-
-// Each end's first Send. It names a beacon only to a peer that has proved itself.
-struct Confirmation {
-    Proof proof;
-    std::uint64_t beacon_address;  // big-endian
-    std::uint32_t beacon_key;      // big-endian
-    std::uint32_t reserved;
-};
-
-template <class T>
-ConstBytes bytes_of(const T& value) {
-    static_assert(std::has_unique_object_representations_v<T>);
-    return std::as_bytes(std::span{&value, 1});
-}
-
-template <class T>
-std::optional<T> parse(ConstBytes bytes) {
-    if (bytes.size() < sizeof(T)) return std::nullopt;
-    T value{};
-    std::memcpy(&value, bytes.data(), sizeof value);
-    return value;
-}
+static_assert(sizeof(Handshake::Request) <= verbs::Connector::most_private_bytes);
 
 constexpr std::size_t v4_offset = 12;
 
@@ -116,14 +80,9 @@ class VerbsMeeting final : public Meeting {
 public:
     VerbsMeeting(const MeetingHost& host, const tcp::FourTuple& ends, const SharedKey& key)
         : ends_{ends},
-          key_{key},
           options_{.cookie = host.cookie(), .relaxed_ordering = host.settings().relaxed_ordering},
           dials_{host.accepted()},
-          trusts_{host.settings().trust_fabric} {
-        own().tcp = ends.local;
-        peer().tcp = ends.remote;
-    }
-    ~VerbsMeeting() override { explicit_bzero(key_.data(), key_.size()); }
+          handshake_{key, ends, dials_, host.settings().trust_fabric} {}
 
     // It keeps its own time, since an answer from another host may take long.
     Outcome step(MeetingHost& host, bool /*last_chance*/) override try {
@@ -142,16 +101,6 @@ public:
     }
 
 private:
-    Transcript::Party& own() { return dials_ ? transcript_.dialler : transcript_.listener; }
-    Transcript::Party& peer() { return dials_ ? transcript_.listener : transcript_.dialler; }
-    [[nodiscard]] Proof own_proof() const {
-        return prove(key_, dials_ ? Prover::dialler : Prover::listener, transcript_);
-    }
-    [[nodiscard]] bool believes(const Proof& proof) const {
-        return trusts_ ||
-               verify(proof, key_, dials_ ? Prover::listener : Prover::dialler, transcript_);
-    }
-
     void set_alarm(Instant when) {
         alarm_ = when;
         verbs_service::attend_at(when, static_cast<std::uint32_t>(options_.cookie));
@@ -162,16 +111,17 @@ private:
             const std::lock_guard hold{backoff_lock};
             if (const auto refusal = backoff->refusal(ends_.remote.host, now)) return refusal;
         }
-        Nonce& nonce = own().nonce;
+        Nonce nonce{};
         if (os::sys(SYS_getrandom, nonce.data(), nonce.size(), GRND_NONBLOCK) != sizeof nonce) {
             return Reason::no_resources;
         }
+        handshake_.set_nonce(nonce);
         connector_.emplace(options_);
         const verbs::Address local = to_rdma(ends_.local, ends_.scope);
         if (dials_) {
             ++dialled_;
             connector_->dial(local, to_rdma(ends_.remote, ends_.scope),
-                             bytes_of(Request{our_magic, ends_.local.port, nonce}));
+                             Handshake::bytes_of(handshake_.request()));
         } else {
             connector_->listen(local, host.fd());
         }
@@ -204,37 +154,32 @@ private:
     }
 
     void note_addresses() {
-        own().rdma = from_rdma(connector_->own_address());
-        peer().rdma = from_rdma(connector_->peer_address());
+        handshake_.set_rdma_addresses(from_rdma(connector_->own_address()),
+                                      from_rdma(connector_->peer_address()));
     }
 
     Reason answer(MeetingHost& host, Instant now) {
         note_addresses();
-        const auto request = parse<Request>(connector_->peer_private_data());
-        // Several TCP connections can share our port.
-        if (!request || request->magic != our_magic || request->tcp_port != ends_.remote.port ||
-            peer().rdma.host != ends_.remote.host) {
+        if (!handshake_.take_request(connector_->peer_private_data())) {
             connector_->reject();
             return Reason::none;
         }
         const Reason refusal = host.commit();
         if (refusal != Reason::none) return refusal;
-        peer().nonce = request->nonce;
         answered_ = true;
-        connector_->accept(bytes_of(Acceptance{our_magic, own().nonce, own_proof()}));
+        connector_->accept(Handshake::bytes_of(handshake_.acceptance()));
         set_alarm(now + patience);
         return Reason::none;
     }
 
     Outcome check_acceptance(MeetingHost& host) {
         note_addresses();
-        const auto acceptance = parse<Acceptance>(connector_->peer_private_data());
-        if (!acceptance || acceptance->magic != our_magic) return {Kind::failed, Reason::no_peer};
+        const Verdict verdict = handshake_.take_acceptance(connector_->peer_private_data());
+        if (verdict == Verdict::malformed) return {Kind::failed, Reason::no_peer};
         const Reason refusal = host.commit();
         if (refusal != Reason::none) return {Kind::failed, refusal};
-        peer().nonce = acceptance->nonce;
         channel_ = connector_->take();
-        const bool genuine = believes(acceptance->proof);
+        const bool genuine = verdict == Verdict::genuine;
         // Our proof goes either way, so that a listener with another key learns what is wrong.
         send_confirmation(genuine);
         return genuine ? Outcome{} : Outcome{Kind::failed, Reason::wrong_key};
@@ -242,7 +187,7 @@ private:
 
     void send_confirmation(bool with_beacon) {
         const fabric::Region beacon = with_beacon ? channel_->beacon() : fabric::Region{};
-        const Confirmation message{own_proof(), htobe64(beacon.address), htobe32(beacon.key), 0};
+        const Handshake::Confirmation message = handshake_.confirmation(beacon);
         const Bytes space = channel_->reserve(sizeof message, 0);
         if (space.empty()) return;  // the channel is broken, which confirm() finds
         std::memcpy(space.data(), &message, sizeof message);
@@ -254,15 +199,13 @@ private:
         if (arrived.empty()) {
             return channel_->broken() ? Outcome{Kind::failed, Reason::no_peer} : Outcome{};
         }
-        const auto message = parse<Confirmation>(arrived);
+        const Verdict verdict = handshake_.take_confirmation(arrived);
         channel_->release();
-        if (!message) return {Kind::failed, Reason::no_peer};
-        const bool genuine = believes(message->proof) && message->beacon_address != 0;
+        if (verdict == Verdict::malformed) return {Kind::failed, Reason::no_peer};
+        const bool genuine = verdict == Verdict::genuine;
         if (!dials_) send_confirmation(genuine);
         if (!genuine) return {Kind::failed, Reason::wrong_key};
-        channel_->set_peer_beacon({.address = be64toh(message->beacon_address),
-                                   .length = 1,
-                                   .key = be32toh(message->beacon_key)});
+        channel_->set_peer_beacon(handshake_.peer_beacon());
         verbs_service::watch_path(*channel_, static_cast<std::uint32_t>(options_.cookie));
         return {Kind::met, Reason::none, std::move(channel_), FabricKind::verbs, !dials_};
     }
@@ -279,15 +222,13 @@ private:
     }
 
     const tcp::FourTuple ends_;
-    SharedKey key_;
     const verbs::Options options_;
     const bool dials_;
-    const bool trusts_;
+    Handshake handshake_;
     bool began_ = false;
     bool answered_ = false;
     unsigned dialled_ = 0;
     Instant alarm_ = never;  // the next dial if there is a pause, and else the deadline
-    Transcript transcript_;
     std::optional<verbs::Connector> connector_;
     std::unique_ptr<verbs::VerbsChannel> channel_;
 };
