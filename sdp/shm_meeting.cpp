@@ -191,7 +191,8 @@ private:
         const long length = parcel.receive(caller_.get());
         if (length == -EAGAIN) return {};
         if (length <= 0) return {Kind::failed, Reason::no_peer};
-        if (parcel.version() != segment_version) return {Kind::hopeless, Reason::version};
+        if (length != sizeof segment_version || parcel.version() != segment_version)
+            return {Kind::hopeless, Reason::version};
         if (const Reason why = host.commit(); why != Reason::none) return {Kind::failed, why};
         return open_channel(host, parcel.fd(), 1);
     }
