@@ -11,6 +11,7 @@
 
 #include "os/forever.h"
 #include "os/lock.h"
+#include "os/small_file.h"
 #include "os/syscall.h"
 
 namespace sdp::os {
@@ -34,14 +35,11 @@ long datagram_socket() {
 // How many datagrams a new socket queues, at the least.
 std::size_t queue_capacity() {
     constexpr std::size_t kernel_default = 10;
-    std::array<char, 16> text{};
-    const long fd =
-        sys(SYS_openat, AT_FDCWD, "/proc/sys/net/unix/max_dgram_qlen", O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return kernel_default;
-    const long length = sys(SYS_read, fd, text.data(), text.size());
-    sys(SYS_close, fd);
-    std::size_t limit = kernel_default;
-    if (length > 0) std::from_chars(text.data(), text.data() + length, limit);
+    std::array<char, 16> buffer{};
+    const std::string_view text = read_small_file("/proc/sys/net/unix/max_dgram_qlen", buffer);
+    std::size_t limit = 0;
+    if (std::from_chars(text.data(), text.data() + text.size(), limit).ec != std::errc{})
+        return kernel_default;
     return limit + 1;
 }
 

@@ -1,7 +1,6 @@
 // An exact sock_diag look-up, which needs no privilege.
 #include "sdp/identity.h"
 
-#include <fcntl.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
@@ -11,6 +10,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "os/small_file.h"
+
 namespace sdp {
 namespace {
 
@@ -19,22 +20,15 @@ using os::sys;
 constexpr std::uint8_t established = 1;
 constexpr std::size_t v4_offset = 12;
 
-std::string_view read_file(const char* path, std::span<char> buffer) {
-    const long fd = sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return {};
-    const long length = sys(SYS_read, fd, buffer.data(), buffer.size());
-    sys(SYS_close, fd);
-    return {buffer.data(), static_cast<std::size_t>(std::max(length, 0L))};
-}
-
 // Every uid that our user namespace does not map shows as one and the same number.
 bool may_be_unmapped(uid_t uid) {
     std::array<char, 128> buffer{};
     uid_t overflow = 65534;
-    const std::string_view text = read_file("/proc/sys/kernel/overflowuid", buffer);
+    const std::string_view text = os::read_small_file("/proc/sys/kernel/overflowuid", buffer);
     std::from_chars(text.data(), text.data() + text.size(), overflow);
     return uid == overflow &&
-           read_file("/proc/self/uid_map", buffer).find(" 4294967295") == std::string_view::npos;
+           os::read_small_file("/proc/self/uid_map", buffer).find(" 4294967295") ==
+               std::string_view::npos;
 }
 
 void put(const tcp::Address& address, bool v4, void* host, void* port) {

@@ -1,7 +1,6 @@
 // The service thread: a plain epoll loop.
 #include "sdp/service.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -13,6 +12,7 @@
 
 #include "os/bell.h"
 #include "os/forever.h"
+#include "os/small_file.h"
 #include "sdp/pool.h"
 #include "sdp/thread_state.h"
 
@@ -92,11 +92,7 @@ bool ticks_wanted() {
 bool only_we_are_left() {
     constexpr int fields_from_state_to_threads = 17;
     std::array<char, 1024> buffer{};
-    const long fd = sys(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return false;
-    sys(SYS_read, fd, buffer.data(), buffer.size() - 1);
-    sys(SYS_close, fd);
-    std::string_view text{buffer.data()};
+    std::string_view text = os::read_small_file("/proc/self/stat", buffer);
     text.remove_prefix(std::min(text.rfind(')') + 2, text.size()));
     if (!text.starts_with('Z')) return false;
     for (int i = 0; i < fields_from_state_to_threads; ++i) text.remove_prefix(text.find(' ') + 1);
