@@ -6,20 +6,6 @@
 namespace sdp::tools {
 namespace {
 
-constexpr auto counters = std::to_array<std::pair<const char*, std::uint64_t Record::*>>({
-    {"srcavail_threshold", &Record::srcavail_threshold},
-    {"sinkavail_threshold", &Record::sinkavail_threshold},
-    {"adverts", &Record::adverts},
-    {"cancels", &Record::cancels},
-    {"hand_backs", &Record::hand_backs},
-    {"work_requests", &Record::work_requests},
-    {"signalled", &Record::signalled},
-    {"inline_sends", &Record::inline_sends},
-    {"registrations", &Record::registrations},
-    {"wakeups", &Record::wakeups},
-    {"receiver_not_ready", &Record::receiver_not_ready},
-});
-
 Json by_mode(const BytesByMode& counts) {
     Json json;
     for (const auto& [name, bytes] : carriers) json[std::string{name}] = counts.*bytes;
@@ -51,7 +37,9 @@ Json connection_json(const Process& process, const Connection& connection) {
     json["received"] = by_mode(record.received);
     json["sent_per_second"] = by_mode(connection.sent_per_second);
     json["received_per_second"] = by_mode(connection.received_per_second);
-    for (const auto& [name, count] : counters) json[name] = record.*count;
+    json["srcavail_threshold"] = record.srcavail_threshold;
+    json["sinkavail_threshold"] = record.sinkavail_threshold;
+    for (const auto& [name, count] : counters) json[std::string{name}] = record.*count;
     return json;
 }
 

@@ -1,25 +1,16 @@
 // Finds the preloaded processes that this user may see, and their connections.
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "sdp/board_layout.h"
+#include "tools/common/record_fields.h"
 #include "tools/sdp/tcp_table.h"
 
 namespace sdp::tools {
-
-struct Carrier {
-    std::string_view name;
-    std::uint64_t BytesByMode::*bytes;
-};
-inline constexpr std::array<Carrier, 4> carriers{{{"bcopy", &BytesByMode::bcopy},
-                                                  {"srcavail", &BytesByMode::srcavail},
-                                                  {"sinkavail", &BytesByMode::sinkavail},
-                                                  {"tcp", &BytesByMode::tcp}}};
 
 struct Connection {
     Record record{};

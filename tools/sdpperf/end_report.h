@@ -6,34 +6,12 @@
 #include <optional>
 #include <string_view>
 
-#include "sdp/record.h"
+#include "tools/common/record_fields.h"
 
 namespace sdp::perf {
 
-template <class Owner>
-struct Field {
-    std::string_view name;
-    std::uint64_t Owner::*member;
-};
-
-inline constexpr auto carriers = std::to_array<Field<BytesByMode>>({
-    {"tcp", &BytesByMode::tcp},
-    {"bcopy", &BytesByMode::bcopy},
-    {"srcavail", &BytesByMode::srcavail},
-    {"sinkavail", &BytesByMode::sinkavail},
-});
-
-inline constexpr auto counters = std::to_array<Field<Record>>({
-    {"adverts", &Record::adverts},
-    {"cancels", &Record::cancels},
-    {"hand_backs", &Record::hand_backs},
-    {"work_requests", &Record::work_requests},
-    {"signalled", &Record::signalled},
-    {"inline_sends", &Record::inline_sends},
-    {"registrations", &Record::registrations},
-    {"wakeups", &Record::wakeups},
-    {"receiver_not_ready", &Record::receiver_not_ready},
-});
+using tools::carriers;
+using tools::counters;
 
 inline constexpr auto fabric_names = std::to_array<std::string_view>({"none", "shm", "verbs"});
 
