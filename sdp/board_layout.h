@@ -12,7 +12,7 @@ namespace sdp {
 // Readers find the board as a link to "/memfd:NAME (deleted)" in /proc/PID/fd.
 inline constexpr const char* board_name = "libsdp-board";
 inline constexpr std::uint64_t board_magic = 0x6472'616f'6270'6473;  // "sdpboard"
-inline constexpr std::uint32_t board_version = 1;
+inline constexpr std::uint32_t board_version = 2;
 inline constexpr std::uint32_t board_capacity = 1U << 18;
 
 // Names an abstract SOCK_SEQPACKET socket. Each new board is sent there, and so outlives its
@@ -21,7 +21,8 @@ inline constexpr const char* board_socket_variable = "LIBSDP_SUMMARY_SOCKET";
 
 struct ClosedTotals {
     std::uint64_t offloaded;
-    std::array<std::uint64_t, 64> by_reason;  // those that never offloaded
+    std::array<std::uint64_t, 64> by_reason;    // those that never offloaded
+    std::array<std::uint64_t, 64> handed_back;  // those of `offloaded` that this end took off SDP
     BytesByMode sent, received;
 };
 static_assert(reason_texts.size() <= ClosedTotals{}.by_reason.size());
@@ -57,6 +58,10 @@ constexpr void add_closed(ClosedTotals& totals, const Record& record) {
     const auto reason = static_cast<std::size_t>(record.reason);
     if (record.was_offloaded != 0) {
         ++totals.offloaded;
+        // An ordinary close gives peer_left.
+        const bool ordinary = record.reason == Reason::none || record.reason == Reason::meeting ||
+                              record.reason == Reason::peer_left;
+        if (!ordinary && reason < totals.handed_back.size()) ++totals.handed_back[reason];
     } else if (reason < totals.by_reason.size()) {
         ++totals.by_reason[reason];
     }

@@ -108,3 +108,14 @@ for _ in range(100):
     assert "1 of 101 connections offloaded" in printed
     assert "100 stayed on TCP (not_busy)" in printed
     assert "by bcopy" in printed
+    assert "went back" not in printed
+
+
+def test_the_summary_tells_of_a_hand_back(processes):
+    server = End(processes)
+    port = server.do("listen()")
+    server.begin("accept(); answer(5000, 10)")
+    script = f"connect({port}); ask(5000, 10); libc.fdopen(s.fileno(), b'r')"
+    printed = sdp("run", "--summary", sys.executable, PUPPET, input=json.dumps(script)).stderr
+    assert "1 of 1 connection offloaded" in printed
+    assert "1 of those went back to TCP (stdio)" in printed

@@ -121,6 +121,7 @@ void Summary::add(const Fd& board) {
     totals_.offloaded += copy->closed.offloaded;
     for (std::size_t number = 0; number < totals_.by_reason.size(); ++number) {
         totals_.by_reason[number] += copy->closed.by_reason[number];
+        totals_.handed_back[number] += copy->closed.handed_back[number];
     }
     totals_.sent += copy->closed.sent;
     totals_.received += copy->closed.received;
@@ -137,6 +138,10 @@ std::string Summary::finish() {
     std::string text = fmt::format("sdp: {} of {} connection{} offloaded\n", totals_.offloaded, all,
                                    all == 1 ? "" : "s");
     text += bytes_line("sent", totals_.sent) + bytes_line("received", totals_.received);
+    for (std::size_t number = 0; number < by_reason.size(); ++number) {
+        text += reason_line(totals_.handed_back[number], "of those went back to TCP",
+                            static_cast<Reason>(number));
+    }
     for (std::size_t number = 0; number < by_reason.size(); ++number) {
         text += reason_line(by_reason[number], "stayed on TCP", static_cast<Reason>(number));
     }
