@@ -6,8 +6,15 @@
 #include "preload/epoll_set.h"
 #include "sdp/pool.h"
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_init();
+
 namespace sdp::preload {
 namespace {
+
+// ThreadSanitizer would miss the order that offloaded messages give to threads, and report races
+// that are none. It would also count our thread at a fork, and kill a child that starts one.
+bool may_track() { return __tsan_init == nullptr; }
 
 void remove(int fd, bool still_open) {
     if (EpollSet* set = table::at(fd).set()) {
@@ -57,6 +64,7 @@ void forget_stale(int fd) {
 }
 
 void track_socket(int fd, bool wants_sdp) {
+    if (!may_track()) return;
     {
         const Guard guard;
         Connection* connection = table::reserve(fd) ? pool::take() : nullptr;
@@ -70,7 +78,7 @@ void track_socket(int fd, bool wants_sdp) {
 
 void track_epoll_set(int fd) {
     const Guard guard;
-    if (!table::reserve(fd)) return;
+    if (!may_track() || !table::reserve(fd)) return;
     if (EpollSet* set = EpollSet::create(fd)) table::put(fd, Entry{set});
 }
 

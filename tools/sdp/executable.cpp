@@ -20,6 +20,7 @@ namespace {
 constexpr int max_interpreters = 4;  // the kernel's limit too
 constexpr std::size_t max_first_line = 256;
 constexpr std::size_t max_section_names = 1 << 16;
+constexpr std::size_t max_symbol_names = 1 << 24;
 
 bool is_program(const std::string& path) {
     struct stat status {};
@@ -72,6 +73,20 @@ bool is_go(const Fd& file, const Elf64_Ehdr& elf) {
            names.find(".note.go.buildid") != std::string::npos;
 }
 
+// Whether it defines or needs the symbol by which the library, too, knows that sanitizer.
+bool has_thread_sanitizer(const Fd& file, const Elf64_Ehdr& elf) {
+    using namespace std::string_view_literals;
+    for (std::size_t index = 0; index < elf.e_shnum; ++index) {
+        const auto section = read_header<Elf64_Shdr>(file, elf.e_shoff, index);
+        if (section.sh_type != SHT_DYNSYM) continue;
+        const auto table = read_header<Elf64_Shdr>(file, elf.e_shoff, section.sh_link);
+        const std::string names =
+            read_bytes(file, table.sh_offset, std::min(table.sh_size, max_symbol_names));
+        return names.find("__tsan_init\0"sv) != std::string::npos;
+    }
+    return false;
+}
+
 // The loader ignores LD_PRELOAD whenever exec changes the process's privileges.
 std::string privilege_obstacle(const std::string& path) {
     struct stat status {};
@@ -89,6 +104,7 @@ std::string elf_obstacle(const Fd& file) {
     if (is_go(file, elf)) return "is a Go program, which makes its own system calls";
     const std::string loader = loader_of(file, elf);
     if (loader.empty()) return "is statically linked";
+    if (has_thread_sanitizer(file, elf)) return "is built with ThreadSanitizer";
     return loader.find("ld-musl") != std::string::npos ? "uses musl, not glibc" : "";
 }
 

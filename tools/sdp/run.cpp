@@ -57,6 +57,16 @@ void export_settings(const RunOptions& options) {
     if (!file.empty()) ::setenv("LIBSDP_CONFIG_FILE", fs::absolute(file).c_str(), 1);
 }
 
+// AddressSanitizer refuses to start behind a preload. The library tells it not to mind, but a
+// program's own default options would replace the library's.
+void export_sanitizer_options() {
+    constexpr std::string_view ours = "verify_asan_link_order=0";
+    const std::string others = variable("ASAN_OPTIONS");
+    if (others.find(ours) != std::string::npos) return;
+    ::setenv("ASAN_OPTIONS", fmt::format("{}{}{}", ours, others.empty() ? "" : ":", others).c_str(),
+             1);
+}
+
 // Ours goes last: a sanitizer's runtime insists on being first, and a preload that wraps the socket
 // calls, as a proxy does, then reaches ours as if it were libc.
 void export_preload(const fs::path& library) {
@@ -100,6 +110,7 @@ int run(const RunOptions& options) {
     for (const std::string& error : config.errors()) complain(error);
     if (config.failed()) return own_failure_status;
     export_preload(find_library());
+    export_sanitizer_options();
 
     const std::string& program = options.command.front();
     if (const std::string obstacle = obstacle_to_preloading(program); !obstacle.empty()) {
