@@ -1,4 +1,8 @@
 // Closing and copying descriptors, while the library's own stay out of harm's way.
+#include "preload/descriptors.h"
+
+#include <sys/stat.h>
+
 #include "preload/libc.h"
 #include "preload/tracking.h"
 
@@ -45,7 +49,27 @@ long close_all_but_ours(unsigned first, unsigned last, int flags) {
     return 0;
 }
 
+bool same_file(int fd, const struct stat& known) {
+    struct stat file {};
+    return os::sys(SYS_fstat, fd, &file) == 0 && file.st_ino == known.st_ino &&
+           file.st_dev == known.st_dev;
+}
+
 }  // namespace
+
+long copy_from_process(int pidfd, int fd, unsigned flags) {
+    const long copy = os::sys(SYS_pidfd_getfd, pidfd, fd, flags);
+    struct stat file {};
+    if (copy < 0 || table::end() == 0) return with_errno(copy);
+    forget_stale(static_cast<int>(copy));
+    if (os::sys(SYS_fstat, copy, &file) < 0 || !S_ISSOCK(file.st_mode)) return copy;
+    // The copy is not tracked. We can tell its owner only if we hold the socket too.
+    for (int own = 0; own < table::end(); ++own) {
+        if (look_up(own).connection() != nullptr && same_file(own, file)) pin(own, Reason::passed);
+    }
+    return copy;
+}
+
 }  // namespace sdp::preload
 
 using namespace sdp::preload;  // NOLINT(google-build-using-namespace)
@@ -82,6 +106,21 @@ SDP_EXPORT int fclose(FILE* file) {
     return libc.fclose(file);
 }
 
+SDP_EXPORT FILE* freopen(const char* path, const char* mode, FILE* file) {
+    // Its descriptor is closed or replaced, whether or not the new file opens.
+    forget(file->_fileno);
+    return libc.freopen(path, mode, file);
+}
+
+SDP_EXPORT FILE* freopen64(const char* path, const char* mode, FILE* file) {
+    forget(file->_fileno);
+    return libc.freopen64(path, mode, file);
+}
+
+SDP_EXPORT int pidfd_getfd(int pidfd, int fd, unsigned flags) noexcept {
+    return static_cast<int>(copy_from_process(pidfd, fd, flags));
+}
+
 SDP_EXPORT int dup(int fd) noexcept {
     const int copy = libc.dup(fd);
     track_copy(fd, copy);
@@ -104,3 +143,4 @@ SDP_EXPORT int dup3(int fd, int target, int flags) noexcept {
 
 SDP_ALIAS(__close, close);
 SDP_ALIAS(__dup2, dup2);
+SDP_ALIAS(_IO_fclose, fclose);

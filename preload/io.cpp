@@ -1,4 +1,6 @@
 // Every way to read from and write to a socket.
+#include <sys/eventfd.h>
+
 #include <climits>
 #include <memory>
 #include <optional>
@@ -213,6 +215,7 @@ std::optional<ssize_t> copy_file(int fd, int file, off_t* offset, std::size_t co
     const off_t start = offset != nullptr ? *offset : os::sys(SYS_lseek, file, 0, SEEK_CUR);
     const FileBuffer buffer;
     if (start == -EBADF && offset == nullptr) return with_errno(-EBADF);
+    if (buffer.data() == nullptr) pin(fd, Reason::no_resources);
     if (start < 0 || buffer.data() == nullptr) return std::nullopt;
     const int saved_errno = errno;
     ssize_t done = 0;
@@ -402,6 +405,16 @@ SDP_EXPORT ssize_t sendfile(int fd, int file, off_t* offset, size_t count) noexc
         pin(fd, Reason::unsupported_call);
     }
     return libc.sendfile(fd, file, offset, count);
+}
+
+// libc's own versions of these two call its own read and write.
+
+SDP_EXPORT int eventfd_read(int fd, eventfd_t* value) {
+    return read(fd, value, sizeof *value) == sizeof *value ? 0 : -1;
+}
+
+SDP_EXPORT int eventfd_write(int fd, eventfd_t value) {
+    return write(fd, &value, sizeof value) == sizeof value ? 0 : -1;
 }
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)

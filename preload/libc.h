@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <pty.h>
 #include <sched.h>
 #include <spawn.h>
 #include <sys/epoll.h>
@@ -15,7 +16,11 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
+#include <threads.h>
+#include <ucontext.h>
 #include <unistd.h>
+#include <utmp.h>
+#include <wordexp.h>
 
 #include <atomic>
 #include <cerrno>

@@ -23,6 +23,16 @@ public:
     OnJump& operator=(const OnJump&) = delete;
     ~OnJump() { _pthread_cleanup_pop(&buffer_, 0); }
 
+    // Before the thread moves to another stack. libc has one list for a thread, and would later
+    // follow it into a stack that is suspended or gone. The owners' destructors still work.
+    static void disown_all() {
+        _pthread_cleanup_buffer only{};
+        _pthread_cleanup_push(
+            &only, [](void*) {}, nullptr);
+        only.__prev = nullptr;
+        _pthread_cleanup_pop(&only, 0);
+    }
+
 private:
     _pthread_cleanup_buffer buffer_;
 };

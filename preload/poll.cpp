@@ -261,6 +261,11 @@ int poll_with(std::span<pollfd> fds, Timeout timeout, const sigset_t* mask, Nati
             call.finish();
         }
     }
+    if (result == -ENOMEM) {
+        // The kernel needs none of our memory to answer.
+        for (const pollfd& each : fds) pin(each.fd, Reason::no_resources);
+        return native();
+    }
     return result ? finish_wait(*result, mask) : native();
 }
 
@@ -274,6 +279,10 @@ public:
         bool found = false;
         if (table::end() > 0) each([&](int fd, short) { found = found || look_up(fd); });
         return found;
+    }
+
+    void leave_to_kernel() const {
+        each([](int fd, short) { pin(fd, Reason::no_resources); });
     }
 
     std::span<pollfd> as_poll(PollCall& call) const {
@@ -381,6 +390,10 @@ int select_with(const Selection& selection, Timeout& timeout, const sigset_t* ma
             result = selection.wait(call, fds, timeout, mask);
             call.finish();
         }
+    }
+    if (managed && result == -ENOMEM) {
+        selection.leave_to_kernel();
+        managed = false;
     }
     return managed ? finish_wait(result, mask) : native();
 }

@@ -4,11 +4,13 @@
 #include <alloca.h>
 #include <linux/seccomp.h>
 
+#include <cstring>
 #include <vector>
 
 #include "os/forever.h"
 #include "preload/libc.h"
 #include "preload/startup.h"
+#include "preload/tail_call.h"
 #include "preload/tracking.h"
 #include "sdp/process.h"
 #include "sdp/service.h"
@@ -43,6 +45,28 @@ void before_spawn(const void* actions) {
         }
         if (source.actions == actions) pin(source.fd, Reason::exec);
     }
+}
+
+// These came with glibc 2.39. A program that finds ours on an older one learns as on an old kernel.
+template <class... Rest>
+int spawn_with_pidfd(const char* name, int* pidfd, const char* program,
+                     const posix_spawn_file_actions_t* actions, Rest... rest) {
+    void* function = look_up_next(name);
+    if (function == nullptr) return ENOSYS;
+    before_spawn(actions);
+    return reinterpret_cast<int (*)(int*, const char*, decltype(actions), Rest...)>(function)(
+        pidfd, program, actions, rest...);
+}
+
+void before_thread_exit() {
+    if (process::filtered() || os::sys(SYS_gettid) != own_pid()) return;
+    const Guard guard;
+    service::main_thread_left();
+}
+
+// After libc itself has put another file on descriptors 0, 1 and 2.
+void forget_standard() {
+    for (int fd = 0; fd <= STDERR_FILENO; ++fd) forget_stale(fd);
 }
 
 // `native` returns only if the process goes on as it is.
@@ -124,21 +148,12 @@ void before_seccomp_filter() {
 
 using namespace sdp::preload;  // NOLINT(google-build-using-namespace)
 
-// vfork returns twice through one stack frame, so it can only be jumped to.
 extern "C" [[gnu::used]] void* sdp_prepare_vfork() {
     if (may_edit_table()) initialise();
     sdp::this_thread.maybe_vforked = true;
     return libc.next_vfork.address();
 }
-#if defined(__x86_64__)
-asm(".pushsection .text\n.globl vfork\n.type vfork, @function\nvfork:\n"
-    "endbr64\nsub $8, %rsp\ncall sdp_prepare_vfork\nadd $8, %rsp\njmp *%rax\n"
-    ".size vfork, .-vfork\n.popsection");
-#else
-asm(".pushsection .text\n.globl vfork\n.type vfork, %function\nvfork:\n"
-    "hint 34\nstp x29, x30, [sp, -16]!\nbl sdp_prepare_vfork\nldp x29, x30, [sp], 16\n"
-    "mov x16, x0\nbr x16\n.size vfork, .-vfork\n.popsection");
-#endif
+SDP_JUMP_AFTER(vfork, sdp_prepare_vfork);
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 SDP_EXPORT pid_t _Fork() noexcept {
@@ -169,9 +184,21 @@ SDP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* argum
 // Its parent ends by a call inside libc, which the library does not see.
 SDP_EXPORT int daemon(int keep_directory, int keep_standard) noexcept {
     const int result = leaving([=] { return libc.daemon(keep_directory, keep_standard); });
-    for (int fd = 0; result == 0 && keep_standard == 0 && fd <= STDERR_FILENO; ++fd)
-        forget_stale(fd);
+    if (result == 0 && keep_standard == 0) forget_standard();
     return result;
+}
+
+SDP_EXPORT int login_tty(int fd) noexcept {
+    const int result = libc.login_tty(fd);
+    if (result == 0) forget_standard();
+    return result;
+}
+
+SDP_EXPORT int forkpty(int* master, char* name, const termios* modes,
+                       const winsize* size) noexcept {
+    const int child = libc.forkpty(master, name, modes, size);
+    if (child == 0) forget_standard();
+    return child;
 }
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
@@ -188,11 +215,14 @@ SDP_EXPORT void quick_exit(int status) noexcept {
 }
 
 SDP_EXPORT void pthread_exit(void* result) {
-    if (!sdp::process::filtered() && sdp::os::sys(SYS_gettid) == sdp::own_pid()) {
-        const sdp::Guard guard;
-        sdp::service::main_thread_left();
-    }
+    before_thread_exit();
     libc.pthread_exit(result);
+    __builtin_unreachable();
+}
+
+SDP_EXPORT void thrd_exit(int result) {
+    before_thread_exit();
+    libc.thrd_exit(result);
     __builtin_unreachable();
 }
 
@@ -267,6 +297,20 @@ SDP_EXPORT int posix_spawnp(pid_t* child, const char* file,
     return libc.posix_spawnp(child, file, actions, attributes, arguments, environment);
 }
 
+SDP_EXPORT int pidfd_spawn(int* pidfd, const char* path, const posix_spawn_file_actions_t* actions,
+                           const posix_spawnattr_t* attributes, char* const arguments[],
+                           char* const environment[]) {
+    return spawn_with_pidfd("pidfd_spawn", pidfd, path, actions, attributes, arguments,
+                            environment);
+}
+
+SDP_EXPORT int pidfd_spawnp(int* pidfd, const char* file, const posix_spawn_file_actions_t* actions,
+                            const posix_spawnattr_t* attributes, char* const arguments[],
+                            char* const environment[]) {
+    return spawn_with_pidfd("pidfd_spawnp", pidfd, file, actions, attributes, arguments,
+                            environment);
+}
+
 SDP_EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t* actions, int fd,
                                                 int target) noexcept {
     try {
@@ -302,6 +346,11 @@ SDP_EXPORT FILE* popen(const char* command, const char* mode) {
     return libc.popen(command, mode);
 }
 
+SDP_EXPORT int wordexp(const char* words, wordexp_t* result, int flags) {
+    if ((flags & WRDE_NOCMD) == 0 && std::strpbrk(words, "`(") != nullptr) pin_inherited();
+    return libc.wordexp(words, result, flags);
+}
+
 SDP_EXPORT int unshare(int flags) noexcept {
     if ((flags & ~(CLONE_FS | CLONE_SYSVSEM)) != 0) before_namespace_change();
     return libc.unshare(flags);
@@ -325,3 +374,6 @@ SDP_EXPORT int prctl(int option, ...) noexcept {
 }
 
 SDP_ALIAS(_Exit, _exit);
+SDP_ALIAS(__vfork, vfork);
+SDP_ALIAS(__clone, clone);
+SDP_ALIAS(_IO_popen, popen);

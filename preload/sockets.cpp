@@ -189,6 +189,8 @@ SDP_EXPORT int shutdown(int fd, int how) noexcept {
 }
 
 SDP_EXPORT int getsockopt(int fd, int level, int name, void* value, socklen_t* size) noexcept {
+    if (level == IPPROTO_TCP && name == TCP_ZEROCOPY_RECEIVE && look_up(fd).connection() != nullptr)
+        pin(fd, Reason::unsupported_call);
     const bool is_record = level == sdp::record_level && name == sdp::record_option;
     const bool ours = is_record || (level == SOL_SOCKET && (name == SO_ERROR || name == SO_LINGER));
     if (ours && look_up(fd) && value != nullptr && size != nullptr) {

@@ -17,6 +17,8 @@
     X(execve) X(execv) X(execvp) X(execvpe) X(fexecve) X(execveat)                                 \
     X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2)                             \
     X(posix_spawn_file_actions_destroy) X(system) X(popen)                                         \
+    X(freopen) X(freopen64) X(login_tty) X(forkpty) X(wordexp) X(thrd_exit)                        \
+    X(swapcontext) X(setcontext)                                                                   \
     X(unshare) X(setns) X(prctl) X(sigaction) X(sigset)
 
 // Written in terms of the others, or looked up only when called.
@@ -29,6 +31,8 @@
     X(_Exit) X(execl) X(execle) X(execlp) X(syscall)                                               \
     X(signal) X(bsd_signal) X(ssignal) X(sysv_signal) X(__sysv_signal) X(siginterrupt)             \
     X(__sigaction) X(__asan_default_options)                                                       \
+    X(__vfork) X(__clone) X(__backtrace_symbols_fd) X(_IO_fdopen) X(_IO_fclose) X(_IO_popen)       \
+    X(eventfd_read) X(eventfd_write) X(pidfd_getfd) X(pidfd_spawn) X(pidfd_spawnp)                 \
     X(io_uring_queue_init) X(io_uring_queue_init_params) X(io_uring_queue_init_mem)                \
     X(io_uring_setup)
 // clang-format on

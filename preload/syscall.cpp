@@ -2,11 +2,13 @@
 #include <linux/aio_abi.h>
 #include <linux/seccomp.h>
 
+#include "preload/descriptors.h"
 #include "preload/libc.h"
 #include "preload/processes.h"
 #include "preload/startup.h"
 #include "preload/tracking.h"
 #include "preload/unseen_io.h"
+#include "sdp/process.h"
 
 namespace sdp::preload {
 namespace {
@@ -130,6 +132,8 @@ std::optional<long> with_tracked_descriptors(long number, const Arguments& a) {
             return call(::splice, a);
         case SYS_dup3:
             return call(::dup3, a);
+        case SYS_pidfd_getfd:
+            return call(copy_from_process, a);
         case SYS_close_range:
             return call(::close_range, a);
         case SYS_epoll_ctl:
@@ -208,6 +212,11 @@ std::optional<long> at_any_time(long number, const Arguments& a) {
         }
         case SYS_io_uring_setup:
             before_asynchronous_io();
+            break;
+        case SYS_io_uring_enter:
+        case SYS_io_uring_register:
+            // The ring may have come through exec or in a message.
+            if (process::refusal() == Reason::none) before_asynchronous_io();
             break;
         default:
             break;

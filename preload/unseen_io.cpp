@@ -122,3 +122,5 @@ SDP_EXPORT int io_uring_setup(unsigned entries, void* parameters) {
 SDP_ALIAS(aio_read64, aio_read);
 SDP_ALIAS(aio_write64, aio_write);
 SDP_ALIAS(lio_listio64, lio_listio);
+SDP_ALIAS(__backtrace_symbols_fd, backtrace_symbols_fd);
+SDP_ALIAS(_IO_fdopen, fdopen);

@@ -1,9 +1,11 @@
 // Programs that treat the library roughly without knowing that it is there.
 #include <dirent.h>
 #include <grp.h>
+#include <sched.h>
 #include <sys/resource.h>
 
 #include "test/socket/epoll.h"
+#include "test/socket/hands_back.h"
 #include "test/socket/scenario.h"
 #include "test/socket/seccomp.h"
 
@@ -162,6 +164,47 @@ SCENARIO(privileges_dropped_after_offload, "root modes") {
     exchange_bulk(peer.end);
     SHOW(reap(peer.pid));
     SHOW(peer.end.recv(1));
+}
+
+// With no /proc to ask, as in a daemon's empty jail.
+SCENARIO(privileges_dropped_before_offload, "root modes") {
+    CHECK(chroot("/usr") == 0);
+    constexpr uid_t daemon_user = 54321;
+    CHECK(setgroups(0, nullptr) == 0 && setgid(daemon_user) == 0 && setuid(daemon_user) == 0);
+    const Peer peer = warm_peer(exchange_bulk);
+    exchange_bulk(peer.end);
+    SHOW(reap(peer.pid));
+    expect_used_sdp(peer.end);
+    SHOW(peer.end.recv(1));
+}
+
+// The kernel allows this only to a process with one thread.
+SCENARIO(setns_to_a_mount_namespace, "root") {
+    hands_back(sdp::Reason::confined, [](const End&, const End&) {
+        SHOW(setns(open("/proc/self/ns/mnt", O_RDONLY), CLONE_NEWNS));
+    });
+}
+
+SCENARIO(setns_to_another_network, "root") {
+    const Gate made;
+    const pid_t holder = in_child([&] {
+        SHOW(unshare(CLONE_NEWNET));
+        made.open();
+        pause();
+    });
+    made.pass();
+    char path[32];
+    std::snprintf(path, sizeof path, "/proc/%d/ns/net", holder);
+    hands_back(sdp::Reason::confined, [&](const End&, const End&) {
+        SHOW(syscall(SYS_setns, open(path, O_RDONLY), CLONE_NEWNET));
+    });
+    kill(holder, SIGKILL);
+    SHOW(reap(holder));
+}
+
+SCENARIO(setns_before_any_offload) {
+    SHOW(setns(open("/proc/self/ns/net", O_RDONLY), CLONE_NEWNET));
+    settle(loaded_pair());
 }
 
 SCENARIO(no_descriptors_left) {

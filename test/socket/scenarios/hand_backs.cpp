@@ -2,21 +2,13 @@
 #include <linux/io_uring.h>
 #include <sched.h>
 
+#include "test/socket/hands_back.h"
 #include "test/socket/scenario.h"
 #include "test/socket/seccomp.h"
 
 using sdp::Reason;
 
 namespace {
-
-// `call` is made on one end of a loaded pair.
-template <class Call>
-void hands_back(Reason reason, Call call) {
-    const Pair pair = loaded_pair();
-    call(pair.a, pair.b);
-    settle(pair);
-    expect_on_tcp(pair.b, reason);
-}
 
 struct Parcel {
     char byte = 0;
