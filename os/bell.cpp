@@ -32,6 +32,13 @@ long datagram_socket() {
     return sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
+// Dropping a descriptor that came with a ring could block us for as long as its sender chose.
+void refuse_descriptors(int socket) {
+    constexpr int so_passrights = 83;  // from Linux 6.16
+    const int off = 0;
+    sys(SYS_setsockopt, socket, SOL_SOCKET, so_passrights, &off, sizeof off);
+}
+
 // How many datagrams a new socket queues, at the least.
 std::size_t queue_capacity() {
     constexpr std::size_t kernel_default = 10;
@@ -81,10 +88,9 @@ bool Bell::open() noexcept {
     id_ |= 1U;  // 0 means no bell
     capacity_ = queue_capacity();
     const AbstractName name = name_of(id_);
-    if (fd_.adopt(datagram_socket()) &&
-        sys(SYS_bind, fd_.get(), name.address(), name.size()) == 0) {
-        return true;
-    }
+    if (!fd_.adopt(datagram_socket())) return false;
+    refuse_descriptors(fd_.get());
+    if (sys(SYS_bind, fd_.get(), name.address(), name.size()) == 0) return true;
     fd_.close();
     return false;
 }

@@ -11,6 +11,8 @@
 #include "os/bell.h"
 #include "os/forever.h"
 #include "sdp/identity.h"
+#include "sdp/parcel.h"
+#include "sdp/quarantine.h"
 #include "sdp/service.h"
 
 namespace sdp {
@@ -53,57 +55,12 @@ std::shared_ptr<Peer> peer_for(const ucred& process, bool admit) noexcept try {
     return nullptr;
 }
 
-// One number and one descriptor, as they cross the meeting's socket.
-class Parcel {
-public:
-    Parcel() {
-        header_.msg_iov = &part_;
-        header_.msg_iovlen = 1;
-        header_.msg_control = control_.data();
-        header_.msg_controllen = CMSG_LEN(sizeof(int));
-    }
-    Parcel(const Parcel&) = delete;
-    Parcel& operator=(const Parcel&) = delete;
-    ~Parcel() {
-        if (fd_ >= 0) sys(SYS_close, fd_);
-    }
-
-    bool send(long socket, int fd) {
-        fd_ = fd;
-        version_ = segment_version;
-        cmsghdr* rights = CMSG_FIRSTHDR(&header_);
-        rights->cmsg_len = CMSG_LEN(sizeof fd);
-        rights->cmsg_level = SOL_SOCKET;
-        rights->cmsg_type = SCM_RIGHTS;
-        std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-        return sys(SYS_sendmsg, socket, &header_, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof version_;
-    }
-
-    long receive(int socket) {
-        const long length = sys(SYS_recvmsg, socket, &header_, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-        const cmsghdr* rights = length > 0 ? CMSG_FIRSTHDR(&header_) : nullptr;
-        if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
-            rights->cmsg_len == CMSG_LEN(sizeof fd_)) {
-            std::memcpy(&fd_, CMSG_DATA(rights), sizeof fd_);
-        }
-        return length;
-    }
-
-    [[nodiscard]] std::uint32_t version() const { return version_; }
-    [[nodiscard]] int fd() const { return fd_; }
-
-private:
-    std::uint32_t version_ = 0;
-    int fd_ = -1;
-    iovec part_{&version_, sizeof version_};
-    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control_{};
-    msghdr header_{};
-};
-
 class ShmMeeting final : public Meeting {
 public:
     explicit ShmMeeting(const tcp::FourTuple& ends) : ends_{ends} {}
     ~ShmMeeting() override {
+        if (caller_) quarantine::check_caller(caller_.get());
+        if (listener_) quarantine::check_listener(listener_.get());
         if (listening_) listeners.fetch_sub(1, std::memory_order_relaxed);
     }
 
@@ -132,29 +89,39 @@ private:
         return other.owned && other.uid == process_.uid;
     }
 
+    static long open_socket() {
+        return sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    }
+
     Outcome dial_or_listen(MeetingHost& host) {
-        const long socket = sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        const long socket = open_socket();
         if (socket < 0) return {Kind::failed, Reason::no_resources};
         // In another network namespace, the same four-tuple would name a stranger's connection.
         if (tcp::network_namespace(static_cast<int>(socket)) != tcp::network_namespace(host.fd())) {
             sys(SYS_close, socket);
             return {Kind::hopeless, Reason::confined};
         }
+        // So that whoever listens can send us nothing: see quarantine.h.
+        sys(SYS_shutdown, socket, SHUT_RD);
         const os::AbstractName place = name();
-        if (sys(SYS_connect, socket, place.address(), place.size()) == 0) {
-            Outcome outcome = offer_segment(host, socket);
-            sys(SYS_close, socket);
-            return outcome;
-        }
+        const bool answered = sys(SYS_connect, socket, place.address(), place.size()) == 0;
+        Outcome outcome = answered ? offer_segment(host, socket) : Outcome{};
+        sys(SYS_close, socket);
+        return answered ? std::move(outcome) : listen_at(place);
+    }
+
+    Outcome listen_at(const os::AbstractName& place) {
         // Each listener takes a descriptor that the application might need.
-        const bool allowed = listeners.load(std::memory_order_relaxed) <
-                             std::min(os::descriptor_limit() / 8, most_listeners);
-        if (!allowed || sys(SYS_bind, socket, place.address(), place.size()) < 0 ||
-            sys(SYS_listen, socket, backlog) < 0) {
-            sys(SYS_close, socket);
+        if (quarantine::full() || listeners.load(std::memory_order_relaxed) >=
+                                      std::min(os::descriptor_limit() / 8, most_listeners)) {
             return {};
         }
-        if (!listener_.adopt(socket)) return {Kind::failed, Reason::no_resources};
+        if (!listener_.adopt(open_socket())) return {Kind::failed, Reason::no_resources};
+        if (sys(SYS_bind, listener_.get(), place.address(), place.size()) < 0 ||
+            sys(SYS_listen, listener_.get(), backlog) < 0) {
+            listener_.close();
+            return {};
+        }
         listening_ = true;
         listeners.fetch_add(1, std::memory_order_relaxed);
         return {};
@@ -170,7 +137,8 @@ private:
             sys(SYS_close, segment);
             return outcome;
         }
-        if (!Parcel{}.send(socket, segment)) return {Kind::failed, Reason::no_peer};
+        if (!Parcel{}.send(socket, segment_version, segment))
+            return {Kind::failed, Reason::no_peer};
         return outcome;
     }
 
@@ -183,12 +151,14 @@ private:
             }
             if (!is_other_end(caller_.get())) {
                 silence_ = Reason::peer_identity;
+                quarantine::check_caller(caller_.get());
                 caller_.close();
+                if (quarantine::full()) return {Kind::failed, Reason::peer_identity};
                 return {};
             }
         }
         Parcel parcel;
-        const long length = parcel.receive(caller_.get());
+        const long length = parcel.peek(caller_.get());
         if (length == -EAGAIN) return {};
         if (length <= 0) return {Kind::failed, Reason::no_peer};
         if (length != sizeof segment_version || parcel.version() != segment_version)
@@ -223,6 +193,7 @@ std::unique_ptr<Meeting> begin_shm_meeting(const tcp::FourTuple& ends) {
 
 void shm_meeting_after_fork_in_child() {
     listeners.store(0, std::memory_order_relaxed);
+    quarantine::clear();
     peers_lock.reset();
     // The parent's entries are left behind with its channels.
     new (&*peers) std::vector<std::weak_ptr<Peer>>;

@@ -14,6 +14,7 @@
 #include "fabric/shm/segment.h"
 #include "os/bell.h"
 #include "sdp/meeting.h"
+#include "sdp/quarantine.h"
 #include "sdp/verbs_handshake.h"
 
 #define REQUIRE(...) \
@@ -228,6 +229,7 @@ void meet_on_one_host(Script& script) {
     REQUIRE(meeting != nullptr);
     (script.ConsumeBool() ? peer_listens : peer_dials)(host, *meeting, script);
     meeting.reset();
+    quarantine::clear();
     REQUIRE(count_descriptors() == descriptors_before);
 }
 
