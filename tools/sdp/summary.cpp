@@ -139,8 +139,11 @@ std::string Summary::finish() {
                                    all == 1 ? "" : "s");
     text += bytes_line("sent", totals_.sent) + bytes_line("received", totals_.received);
     for (std::size_t number = 0; number < by_reason.size(); ++number) {
-        text += reason_line(totals_.handed_back[number], "of those went back to TCP",
-                            static_cast<Reason>(number));
+        const auto reason = static_cast<Reason>(number);
+        text += reason_line(totals_.handed_back[number],
+                            reason == Reason::protocol_error ? "of those ended in a reset"
+                                                             : "of those went back to TCP",
+                            reason);
     }
     for (std::size_t number = 0; number < by_reason.size(); ++number) {
         text += reason_line(by_reason[number], "stayed on TCP", static_cast<Reason>(number));
