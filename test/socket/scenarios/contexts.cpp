@@ -81,7 +81,7 @@ void interleave(bool offloaded, bool polls) {
             munmap(tasks[i].stack, Task::stack_size);
         }
         exit_thread();
-    }};
+    }}.join();
     for (Line& line : lines) {
         const Pair pair = line.pair();
         warm(pair);
@@ -97,7 +97,7 @@ void never_resume(bool offloaded, bool polls) {
         start(task, line.b, polls);
         munmap(task.stack, Task::stack_size);
         exit_thread();
-    }};
+    }}.join();
     const Pair pair = line.pair();
     for (int round = 0; round < 3; ++round) {
         load(pair, backlog);

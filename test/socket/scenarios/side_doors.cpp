@@ -17,6 +17,7 @@
 
 #include "test/socket/hands_back.h"
 #include "test/socket/scenario.h"
+#include "test/socket/seccomp.h"
 
 using sdp::Reason;
 
@@ -140,6 +141,47 @@ SCENARIO(copied_by_pidfd_getfd) {
         const End copy = b.through(static_cast<int>(syscall(SYS_pidfd_getfd, self, b.fd, 0)));
         copy.take(nibble);
         copy.put(nibble);
+    });
+}
+
+SCENARIO(passed_by_sendmmsg) {
+    hands_back(Reason::passed, [](const End&, const End& b) {
+        int post[2];
+        CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, post) == 0);
+        iovec part{scratch(1), 1};
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))]{};
+        mmsghdr parcel{{nullptr, 0, &part, 1, control, sizeof control, 0}, 0};
+        cmsghdr* rights = CMSG_FIRSTHDR(&parcel.msg_hdr);
+        *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+        int fd = b.fd;
+        std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+        SHOW(sendmmsg(post[0], &parcel, 1, 0));
+        SHOW(recvmmsg(post[1], &parcel, 1, 0, nullptr));
+        std::memcpy(&fd, CMSG_DATA(rights), sizeof fd);
+        b.through(fd).take(nibble);
+        b.through(fd).put(nibble);
+    });
+}
+
+// As libseccomp installs it: for every thread, and so for the library's, if that were still there.
+SCENARIO(seccomp_filter_by_its_own_call) {
+    hands_back(Reason::confined, [](const End&, const End&) {
+        sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_epoll_pwait, 0, 1),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+                               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+        const sock_fprog program{4, steps};
+        CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+        SHOW(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
+    });
+}
+
+SCENARIO(socket_as_standard_output) {
+    hands_back(Reason::stdio, [](const End&, const End& b) {
+        const int transcript = dup(STDOUT_FILENO);
+        CHECK(dup2(b.fd, STDOUT_FILENO) == STDOUT_FILENO);
+        b.sent(static_cast<long>(fwrite(b.next(nibble), 1, nibble, stdout)));
+        CHECK(fflush(stdout) == 0 && dup2(transcript, STDOUT_FILENO) == STDOUT_FILENO);
     });
 }
 
