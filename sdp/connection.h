@@ -207,6 +207,7 @@ private:
     void step_meeting(bool idle);
     bool open_meeting();
     void end_meeting(Meeting::Outcome outcome);
+    void show_setback(Reason reason);
     void retry_later(Reason reason);
     void set_reason(Reason reason);
     static void sweep_meetings(Instant now);

@@ -41,7 +41,10 @@
       "set allow_ptrace to yes on both ends; in a container, allow process_vm_readv.")             \
     X(other_user,                                                                                  \
       "The ends run as different users or in different PID namespaces, so all goes by BCopy. "     \
-      "Run them alike for zero copy.")
+      "Run them alike for zero copy.")                                                             \
+    X(port_busy,                                                                                   \
+      "Another connection holds this one's local port, which RDMA needs too. It is tried again "   \
+      "later; a wider ip_local_port_range makes it rarer.")
 
 namespace sdp {
 

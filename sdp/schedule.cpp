@@ -38,9 +38,13 @@ void Connection::schedule_meeting(std::uint64_t after_calls) {
     next_meeting_step_ = may ? calls_ + after_calls : no_more_meetings;
 }
 
-void Connection::retry_later(Reason reason) {
+void Connection::show_setback(Reason reason) {
     // That the peer has not come back says less than why it left.
     if (reason != Reason::no_peer || record_->was_offloaded == 0) set_reason(reason);
+}
+
+void Connection::retry_later(Reason reason) {
+    show_setback(reason);
     const std::uint64_t calls = calls_before_retry << (2U * attempts_++);
     schedule_meeting(std::max<std::uint64_t>(calls, offload_after()));
 }
@@ -93,7 +97,11 @@ void Connection::step_meeting(bool idle) {
     const bool overdue = now - meeting_began_ >= meeting_deadline;
     Meeting::Outcome outcome =
         meeting_->step(*this, overdue && (idle || meeting_steps_ >= eager_steps));
-    if (outcome.kind != Kind::pending) end_meeting(std::move(outcome));
+    if (outcome.kind != Kind::pending) {
+        end_meeting(std::move(outcome));
+    } else if (outcome.reason != Reason::meeting) {
+        show_setback(outcome.reason);
+    }
     if (!idle) sweep_meetings(now);
 }
 

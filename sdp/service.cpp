@@ -181,6 +181,10 @@ void main_thread_left() {
     if (state->running) wake();
 }
 
+bool is_this_thread() {
+    return state->running && pthread_equal(state->thread, pthread_self()) != 0;
+}
+
 std::uint64_t bell() { return state->running ? state->bell.id() : 0; }
 
 bool watch_socket(int fd, std::uint32_t cookie, std::uint32_t before, std::uint32_t events) {

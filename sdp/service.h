@@ -14,6 +14,7 @@ void stop();
 // The application's main thread has left, so this thread must not be what keeps the process alive.
 void main_thread_left();
 
+bool is_this_thread();
 // 0 unless it runs. Ringing it with a connection's cookie makes it attend to that connection.
 std::uint64_t bell();
 

@@ -10,6 +10,7 @@
 #include "fabric/verbs/connector.h"
 #include "os/forever.h"
 #include "sdp/process.h"
+#include "sdp/service.h"
 #include "sdp/verbs_backoff.h"
 #include "sdp/verbs_handshake.h"
 #include "sdp/verbs_service.h"
@@ -23,8 +24,10 @@ using Kind = Meeting::Outcome::Kind;
 using State = verbs::Connector::State;
 using Verdict = Handshake::Verdict;
 
-// For a dialler to come, and again for the exchange once it has begun.
+// For the exchange, once it has begun.
 constexpr Duration patience = 10s;
+// For a dialler to come: it may be one of many that wait their turn. Listening troubles nobody.
+constexpr Duration listening_time = 120s;
 // The other end may not be busy yet. The pause grows fourfold, to 1.7 s in all.
 constexpr Duration first_redial = 5ms;
 constexpr unsigned most_dials = 6;
@@ -65,8 +68,9 @@ Reason reason_for(verbs::Failure failure) {
         case verbs::Failure::locked_memory:
             return Reason::locked_memory;
         case verbs::Failure::no_resources:
-        case verbs::Failure::port_busy:
             return Reason::no_resources;
+        case verbs::Failure::port_busy:
+            return Reason::port_busy;
         default:
             return Reason::no_peer;
     }
@@ -83,11 +87,23 @@ public:
           options_{.cookie = host.cookie(), .relaxed_ordering = host.settings().relaxed_ordering},
           dials_{host.accepted()},
           handshake_{key, ends, dials_, host.settings().trust_fabric} {}
+    ~VerbsMeeting() override {
+        if (!turn_ends_) return;
+        const std::lock_guard hold{backoff_lock};
+        backoff->return_turn(ends_.remote.host, *turn_ends_);
+    }
 
     // It keeps its own time, since an answer from another host may take long.
     Outcome step(MeetingHost& host, bool /*last_chance*/) override try {
         const Instant now = os::now();
-        if (!began_ || (!connector_ && !channel_ && now >= alarm_)) {
+        // Only a further call asks again, so a connection that has fallen idle takes no turn.
+        if (const auto reason = await_turn(now)) return {Kind::pending, *reason};
+        // Setting up a queue pair takes milliseconds, which no call of the application's should.
+        if (!service::is_this_thread()) {
+            if (alarm_ == Instant{}) set_alarm(now);
+            return {};
+        }
+        if (!connector_ && !channel_ && now >= alarm_) {
             if (const auto refusal = begin(host, now)) return {Kind::failed, *refusal};
         }
         Outcome outcome = connector_ ? connect(host, now) : Outcome{};
@@ -106,11 +122,16 @@ private:
         verbs_service::attend_at(when, static_cast<std::uint32_t>(options_.cookie));
     }
 
+    std::optional<Reason> await_turn(Instant now) {
+        if (!dials_ || turn_ends_) return std::nullopt;
+        const std::lock_guard hold{backoff_lock};
+        const Instant ends = now + 2 * patience;
+        const std::optional<Reason> reason = backoff->take_turn(ends_.remote.host, now, ends);
+        if (!reason) turn_ends_ = ends;
+        return reason;
+    }
+
     std::optional<Reason> begin(const MeetingHost& host, Instant now) {
-        if (!std::exchange(began_, true)) {
-            const std::lock_guard hold{backoff_lock};
-            if (const auto refusal = backoff->refusal(ends_.remote.host, now)) return refusal;
-        }
         Nonce nonce{};
         if (os::sys(SYS_getrandom, nonce.data(), nonce.size(), GRND_NONBLOCK) != sizeof nonce) {
             return Reason::no_resources;
@@ -125,7 +146,7 @@ private:
         } else {
             connector_->listen(local, host.fd());
         }
-        set_alarm(now + patience);
+        set_alarm(now + (dials_ ? patience : listening_time));
         return std::nullopt;
     }
 
@@ -166,7 +187,6 @@ private:
         }
         const Reason refusal = host.commit();
         if (refusal != Reason::none) return refusal;
-        answered_ = true;
         connector_->accept(Handshake::bytes_of(handshake_.acceptance()));
         set_alarm(now + patience);
         return Reason::none;
@@ -213,22 +233,20 @@ private:
     void remember(const Outcome& outcome, Instant now) const {
         const std::lock_guard hold{backoff_lock};
         if (outcome.kind == Kind::met) return backoff->succeeded(ends_.remote.host);
-        // Listening in vain troubles nobody, and what we lack ourselves is not the host's doing.
+        // What we lack ourselves is not the host's doing.
         const bool from_afar = outcome.reason == Reason::no_peer ||
                                outcome.reason == Reason::no_rdma ||
                                outcome.reason == Reason::wrong_key;
-        if (from_afar && (dials_ || answered_))
-            backoff->failed(ends_.remote.host, outcome.reason, now);
+        if (from_afar && dials_) backoff->failed(ends_.remote.host, outcome.reason, now);
     }
 
     const tcp::FourTuple ends_;
     const verbs::Options options_;
     const bool dials_;
     Handshake handshake_;
-    bool began_ = false;
-    bool answered_ = false;
+    std::optional<Instant> turn_ends_;
     unsigned dialled_ = 0;
-    Instant alarm_ = never;  // the next dial if there is a pause, and else the deadline
+    Instant alarm_{};  // when to begin, or begin again; once under way, the deadline
     std::optional<verbs::Connector> connector_;
     std::unique_ptr<verbs::VerbsChannel> channel_;
 };

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int resolve_milliseconds = 2000;
 constexpr std::size_t most_waiting_requests = 4;
+constexpr int most_binds = 16;
 // A transfer's Read and a probe.
 constexpr int wanted_reads = 2;
 // 7 would mean for ever.
@@ -35,6 +36,8 @@ private:
     int socket_;
     int before_ = 1;
 };
+
+bool has_odd_port(const rdma_cm_id& id) { return ntohs(id.route.addr.src_sin.sin_port) % 2 == 1; }
 
 Failure failure_of(int error) {
     switch (error) {
@@ -91,8 +94,11 @@ void Connector::dial(const Address& own, const Address& peer, ConstBytes private
     own_ = own;
     own_.v4.sin_port = 0;  // IPv6 has its port in the same place
     peer_ = peer;
-    id_ = Hub::get().create_id(this);
-    if (!id_ || api.rdma_bind_addr(id_.get(), &own_.any) != 0) return fail(failure_of(errno));
+    // This host's outgoing TCP connections get even ports, and will want to listen on them.
+    for (int binds = 0; binds < most_binds && (!id_ || !has_odd_port(*id_)); ++binds) {
+        id_ = Hub::get().create_id(this);
+        if (!id_ || api.rdma_bind_addr(id_.get(), &own_.any) != 0) return fail(failure_of(errno));
+    }
     std::shared_ptr<Device> device;
     const Failure failure = Hub::get().find_device(*id_, device);
     if (failure != Failure::none) return fail(failure);

@@ -56,9 +56,9 @@ bool Hub::watch(int fd) {
     return os::sys(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_ADD, fd, &interest) == 0;
 }
 
-CmId Hub::create_id(Watcher* watcher) {
+CmId Hub::create_id(Watcher* watcher, rdma_port_space ports) {
     rdma_cm_id* id = nullptr;
-    if (api.rdma_create_id(events_.get(), &id, watcher, RDMA_PS_TCP) != 0) return nullptr;
+    if (api.rdma_create_id(events_.get(), &id, watcher, ports) != 0) return nullptr;
     return CmId{id};
 }
 
@@ -72,7 +72,8 @@ Failure Hub::find_device(rdma_cm_id& id, std::shared_ptr<Device>& device) {
     auto entry = std::make_unique<Entry>();
     sockaddr_in6 any_port = id.route.addr.src_sin6;  // IPv4 has its port in the same place
     any_port.sin6_port = 0;
-    entry->anchor = create_id(nullptr);
+    // Among TCP's ports it could take one that a connection needs to listen on.
+    entry->anchor = create_id(nullptr, RDMA_PS_UDP);
     if (!entry->anchor) return Failure::no_resources;
     if (api.rdma_bind_addr(entry->anchor.get(), reinterpret_cast<sockaddr*>(&any_port)) != 0 ||
         entry->anchor->verbs != id.verbs) {

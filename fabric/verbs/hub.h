@@ -55,7 +55,7 @@ public:
     std::span<std::uint64_t> dispatch(std::span<std::uint64_t> cookies);
 
     // These need the hub locked.
-    CmId create_id(Watcher* watcher);
+    CmId create_id(Watcher* watcher, rdma_port_space ports = RDMA_PS_TCP);
     // The device to which `id` is bound.
     Failure find_device(rdma_cm_id& id, std::shared_ptr<Device>& device);
 

@@ -297,8 +297,12 @@ void VerbsChannel::release() {
 
 Registration VerbsChannel::register_buffer(ConstBytes buffer, unsigned access) {
     Registration registration = device_->register_memory(buffer, access | ordering_);
-    short_of_locked_memory_ = !registration && pinning_failure(errno) == Failure::locked_memory;
-    if (registration) ++counters_.registrations;
+    if (registration) {
+        ++counters_.registrations;
+        if (buffer.size() >= too_large_to_pin_) too_large_to_pin_ = 0;
+    } else if (pinning_failure(errno) == Failure::locked_memory) {
+        too_large_to_pin_ = std::max(too_large_to_pin_, buffer.size());
+    }
     return registration;
 }
 

@@ -45,8 +45,8 @@ public:
     void arm(Side side, std::uint64_t bell) override;
     std::atomic<std::uint32_t>& futex(Side side) override { return futexes_[side == writers]; }
 
-    // Whether the latest registration failed for lack of locked memory.
-    [[nodiscard]] bool short_of_locked_memory() const { return short_of_locked_memory_; }
+    // Whether a registration failed for lack of locked memory, and none as large has worked since.
+    [[nodiscard]] bool short_of_locked_memory() const { return too_large_to_pin_ != 0; }
 
     // An end that only receives would never notice a dead link, nor would iWARP for many minutes.
     // So each end reads the other's beacon, which needs no help from the other's process.
@@ -117,7 +117,7 @@ private:
     Transfer read_;
     Transfer write_;
     std::array<Registration, 2> exposed_;
-    bool short_of_locked_memory_ = false;
+    std::size_t too_large_to_pin_ = 0;
 
     std::optional<Region> peer_beacon_;
     std::optional<std::uint64_t> probe_;

@@ -54,7 +54,7 @@ class End:
         self.listener = None
         if role == "listen":
             family = socket.AF_INET6 if ":" in address else socket.AF_INET
-            self.listener = socket.create_server(self.address, family=family, backlog=128)
+            self.listener = socket.create_server(self.address, family=family, backlog=1024)
             say(listening=True)
         self.socket = self.open()
         self.sent = self.received = 0

@@ -35,7 +35,7 @@ def grow_until(enough, run):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("size", [1, 8177, 300_000])
+@pytest.mark.parametrize("size", [1, 8177, 300_000, 64 * MIB])
 def test_sdpperf_verifies(hosts, mode, size):
     port = next(ports)
     server = hosts.server.start(

@@ -65,8 +65,9 @@ def test_locked_memory_too_small_for_a_connection(hosts):
 @pytest.mark.parametrize("mode", ["srcavail", "sinkavail"])
 def test_locked_memory_too_small_for_zero_copy(hosts, mode):
     env = library(trust_fabric="yes", key_file="/missing", mode=mode)
-    server, _ = hosts.converse(f"until receive:{2 * MIB} report send:1",
-                               f"until send:{2 * MIB} receive:1", env, env,
+    # The small buffer at the end can be pinned, and must not hide that the large ones could not.
+    server, _ = hosts.converse(f"until receive:{2 * MIB} send:1 receive:100 report send:1",
+                               f"until send:{2 * MIB} receive:1 send:100 receive:1", env, env,
                                server_prefix=limited(440), client_prefix=limited(8192))
     assert server["record"]["zero_copy_reason"] == "locked_memory"
     assert server["record"]["received"]["bcopy"] >= MIB

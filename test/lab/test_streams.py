@@ -70,14 +70,12 @@ def test_closing_on_unread_bytes_resets(hosts):
 
 
 def test_many_connections_that_send_at_once(hosts):
-    if hosts.provider == "siw":
-        pytest.xfail("known defect: of 50 meetings at once on siw, some never succeed")
-    count = 100
+    count = 1000
     # With one processor for all, the accepting end gets about a quarter of it.
     one_cpu = "taskset -c 0"
     for _ in range(3):
         hosts.server.start([*one_cpu.split(), "sh", "-c", "while :; do :; done"])
-    steps = f"until crowd:{count}:50"
+    steps = f"until crowd:{count}:{count}"
     for end in hosts.converse(steps, steps, server_prefix=one_cpu):
         assert end["by_rdma"] == count
         assert end["not_ready"] == 0

@@ -13,6 +13,8 @@ namespace {
 
 // Enough for an emulated guest to drain its buffers.
 constexpr double grace_seconds = 30;
+// A message that has begun is finished, however slow the link.
+constexpr double slowest_bytes_per_second = 1 << 20;
 
 template <class Number>
 void require_within(std::string_view what, Number value, Number least, Number most) {
@@ -29,7 +31,10 @@ std::size_t index_of_choice(std::span<const std::string_view> choices, std::stri
         fmt::format("{} is not one of {}", config::quoted(text), fmt::join(choices, ", "))};
 }
 
-double Spec::deadline_seconds() const { return warmup_seconds + seconds + grace_seconds; }
+double Spec::deadline_seconds() const {
+    const auto under_way = static_cast<double>((send_bytes + receive_bytes) * connections);
+    return warmup_seconds + seconds + grace_seconds + under_way / slowest_bytes_per_second;
+}
 
 void validate(const Spec& spec) {
     for (const std::size_t bytes : {spec.send_bytes, spec.receive_bytes}) {
