@@ -3,15 +3,19 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <new>
 
 namespace sdp::fabric::verbs {
 namespace {
 
 // No connection fits in this, and libibverbs prints a warning when it starts with no more.
 constexpr std::size_t hopeless_locked_memory = 32 << 10;
+
+constexpr Duration retirement = std::chrono::seconds{1};
 
 constinit os::Lock hub_lock;
 constinit Hub* the_hub = nullptr;
@@ -47,7 +51,8 @@ Failure Hub::start() {
     if (!events_) return errno == EMFILE ? Failure::no_resources : Failure::no_rdma;
     const bool ready = events_fd_.adopt(events_->fd) &&
                        epoll_.adopt(os::sys(SYS_epoll_create1, EPOLL_CLOEXEC)) &&
-                       watch(events_fd_.get());
+                       timer_.adopt(os::sys(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC)) &&
+                       watch(events_fd_.get()) && watch(timer_.get());
     return ready ? Failure::none : Failure::no_resources;
 }
 
@@ -95,6 +100,29 @@ Failure Hub::find_device(rdma_cm_id& id, std::shared_ptr<Device>& device) {
     return Failure::none;
 }
 
+// Setting the timer also makes it unreadable again.
+void Hub::set_timer(Instant when) {
+    const itimerspec time{.it_interval = {}, .it_value = os::to_timespec(when.time_since_epoch())};
+    os::sys(SYS_timerfd_settime, timer_.get(), TFD_TIMER_ABSTIME, &time, nullptr);
+}
+
+void Hub::retire(CompletionQueue queue, const std::shared_ptr<Device>& device) noexcept try {
+    if (!queue) return;
+    queue->cq_context = nullptr;
+    retired_.push_back({os::now() + retirement, device, std::move(queue)});
+    if (retired_.size() == 1) set_timer(retired_.front().due);
+} catch (const std::bad_alloc&) {
+    return;  // the queue has gone at once
+}
+
+void Hub::destroy_retired() {
+    if (retired_.empty()) return;
+    const Instant now = os::now();
+    if (retired_.front().due > now) return;
+    while (!retired_.empty() && retired_.front().due <= now) retired_.pop_front();
+    set_timer(retired_.empty() ? Instant{} : retired_.front().due);
+}
+
 Watcher* Hub::next_cm_event() {
     rdma_cm_event* event = nullptr;
     while (api.rdma_get_cm_event(events_.get(), &event) == 0) {
@@ -123,17 +151,20 @@ Watcher* Hub::next_completion_event() {
     for (const auto& entry : entries_) {
         ibv_cq* queue = nullptr;
         void* context = nullptr;
-        if (api.ibv_get_cq_event(entry->device->completions(), &queue, &context) != 0) continue;
-        api.ibv_ack_cq_events(queue, 1);
-        auto* watcher = static_cast<Watcher*>(context);
-        watcher->on_completion_event(*queue);
-        return watcher;
+        while (api.ibv_get_cq_event(entry->device->completions(), &queue, &context) == 0) {
+            api.ibv_ack_cq_events(queue, 1);
+            if (auto* watcher = static_cast<Watcher*>(context)) {
+                watcher->on_completion_event(*queue);
+                return watcher;
+            }
+        }
     }
     return nullptr;
 }
 
 std::span<std::uint64_t> Hub::dispatch(std::span<std::uint64_t> cookies) {
     const Locked locked;
+    destroy_retired();
     std::size_t count = 0;
     // Half each, so that neither kind can starve the other.
     while (count < cookies.size() / 2) {

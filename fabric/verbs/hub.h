@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
@@ -28,6 +29,7 @@ private:
 
 // Destroy it with the hub locked.
 using CmId = Owned<rdma_cm_id, &Api::rdma_destroy_id>;
+using CompletionQueue = Owned<ibv_cq, &Api::ibv_destroy_cq>;
 
 class Hub {
 public:
@@ -58,6 +60,9 @@ public:
     CmId create_id(Watcher* watcher, rdma_port_space ports = RDMA_PS_TCP);
     // The device to which `id` is bound.
     Failure find_device(rdma_cm_id& id, std::shared_ptr<Device>& device);
+    // Destroys the queue a little later. In Linux 6.1, rxe can raise an event for a queue that
+    // is being destroyed, and libibverbs would then follow a pointer to freed memory.
+    void retire(CompletionQueue queue, const std::shared_ptr<Device>& device) noexcept;
 
     static void before_fork() noexcept;
     static void after_fork_in_parent() noexcept;
@@ -72,7 +77,15 @@ private:
         std::array<os::OwnFd, 2> manager_fds;
     };
 
+    struct Retired {
+        Instant due;
+        std::shared_ptr<Device> device;
+        CompletionQueue queue;
+    };
+
     Failure start();
+    void destroy_retired();
+    void set_timer(Instant when);
     bool watch(int fd);
     Watcher* next_cm_event();
     Watcher* next_completion_event();
@@ -80,6 +93,8 @@ private:
     Owned<rdma_event_channel, &Api::rdma_destroy_event_channel> events_;
     FieldFd events_fd_;
     os::OwnFd epoll_;
+    os::OwnFd timer_;
+    std::deque<Retired> retired_;
     std::vector<std::unique_ptr<Entry>> entries_;
 };
 

@@ -74,10 +74,10 @@ void QueuePair::halt() {
     if (pair_) api.ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE);
 }
 
-void QueuePair::destroy() {
+void QueuePair::destroy(const std::shared_ptr<Device>& device) {
     pair_.reset();
-    sent_.queue_.reset();
-    received_.queue_.reset();
+    Hub::get().retire(std::move(sent_.queue_), device);
+    Hub::get().retire(std::move(received_.queue_), device);
 }
 
 bool QueuePair::post(ibv_send_wr& request) {

@@ -26,7 +26,7 @@ public:
 
     private:
         friend QueuePair;
-        Owned<ibv_cq, &Api::ibv_destroy_cq> queue_;
+        CompletionQueue queue_;
         Armed armed_ = Armed::no;
     };
 
@@ -34,7 +34,7 @@ public:
     Failure create(const Device& device, rdma_cm_id& id, Watcher& watcher, std::uint32_t sends,
                    std::uint32_t receives);
     bool make_ready(rdma_cm_id& id, std::uint8_t reads_out, std::uint8_t reads_in);
-    void destroy();
+    void destroy(const std::shared_ptr<Device>& device);
 
     // Once it returns, the device starts no more work for this queue pair.
     void halt();

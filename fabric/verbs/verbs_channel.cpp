@@ -106,7 +106,7 @@ VerbsChannel::~VerbsChannel() {
     if (origin_.inherited()) return;
     linger();
     const Hub::Locked locked;
-    pair_.destroy();
+    pair_.destroy(device_);
     id_.reset();
     read_ = {};
     write_ = {};
