@@ -14,8 +14,10 @@ namespace sdp::fabric {
 // Which of an end's waiters something concerns. The values combine as bits.
 enum Side : unsigned { nobody = 0, readers = 1, writers = 2, both_sides = 3 };
 
-// What the peer may do to an exposed buffer. One buffer of each kind is exposed at a time.
+// What the peer may do to an exposed buffer.
 enum class Access : std::uint8_t { remote_read, remote_write };
+// So many buffers may be exposed for reading at once, and one for writing.
+inline constexpr std::size_t most_readable = 2;
 
 struct Region {
     std::uint64_t address = 0;
@@ -87,9 +89,10 @@ public:
 
     // Registers exactly `buffer` for the peer. Nothing if that is not possible now.
     virtual std::optional<Region> expose(Bytes buffer, Access access) = 0;
-    // Makes the key useless. With a Store this is allowed at any time, and tells how many bytes the
-    // peer moved, or nothing while the peer is still writing: then ask again. Without one, it is
-    // called only once the protocol says that the peer is done, and gives 0.
+    // Makes the oldest key of that kind useless. With a Store this is allowed at any time, and
+    // tells how many bytes the peer moved, or nothing while the peer is still writing: then ask
+    // again. Without one, it is called only once the protocol says that the peer is done, and gives
+    // 0.
     virtual std::optional<std::size_t> revoke(Access access) = 0;
 
     // One Read and one Write may be in flight. `remote` is the peer's whole region, and

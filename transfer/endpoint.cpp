@@ -72,6 +72,7 @@ void Endpoint::on_greeting(const Decoded& message) {
     if (message.body.count < smallest_private_buffer) return link_.fail(Fault::protocol);
     link_.limit_message_size(message.body.count);
     peer_receive_buffer_ = std::min<std::uint64_t>(message.body.offset, max_window);
+    if (message.body.code >= first_version_with_next_srcavail) source_.allow_pipelining();
     greeted_ = true;
 }
 
@@ -88,6 +89,7 @@ void Endpoint::dispatch(const Decoded& message) {
         case Mid::mode_change:
             return sent_by_sink ? source_.on_message(message) : sink_.on_message(message);
         case Mid::srcavail:
+        case Mid::next_srcavail:
             sink_.on_message(message);
             return source_.on_peer_srcavail(sink_.holds_srcavail());
         case Mid::disconn:

@@ -20,6 +20,7 @@ fabric::Side whom_it_wakes(Mid mid) {
         case Mid::sink_cancel_ack:
         case Mid::mode_change:
         case Mid::seam:
+        case Mid::next_srcavail:
             return fabric::readers;
         case Mid::srcavail:  // a writer that waits on its own must give way
         default:
@@ -48,8 +49,7 @@ bool Link::send_advert(Mid mid, const Body& body, ConstBytes payload) {
 void Link::send_control(Mid mid, const Body& body) {
     if (queued_ == 0 && transmit(mid, body, {}, CreditsNeeded::control)) return;
     for (Control& waiting : std::span{queue_}.first(queued_)) {
-        // A new advertisement comes only after the last report on the old one has gone, so two
-        // waiting reports are about the same one.
+        // Reports count bytes from the oldest advertisement on, so two that wait can be one.
         if (waiting.mid == mid && (mid == Mid::rdma_rd_compl || mid == Mid::consumed)) {
             waiting.body.count += body.count;
             waiting.body.offset = body.offset;

@@ -130,7 +130,26 @@ void Sink::on_srcavail(const Decoded& message) {
     }
     if (carried > 0) accept_payload(message.payload);
     // SinkAvail wins: the source withdraws this one when it sees ours.
-    if (loan_.open || stopped_) return;
+    declined_ = loan_.open || stopped_;
+    if (!declined_) hold_advert(region, carried);
+}
+
+// It continues the one before. If we declined that, the source withdraws this one as it hears so.
+void Sink::on_next_srcavail(const fabric::Region& region) {
+    if (mode_ != FlowMode::pipelined || region.length == 0 || advert_.next.length != 0 ||
+        advert_.cancelled) {
+        return link_.fail(Fault::protocol);
+    }
+    if (advert_.length != 0) {
+        advert_.next = region;
+        ++adverts_seen_;
+        return;
+    }
+    declined_ = declined_ || loan_.open || stopped_;
+    if (!declined_) hold_advert(region, 0);
+}
+
+void Sink::hold_advert(const fabric::Region& region, std::size_t carried) {
     advert_ = {
         .length = region.length, .offset = static_cast<std::uint32_t>(carried), .region = region};
     last_size_ = region.length;
@@ -143,8 +162,9 @@ void Sink::on_srcavail(const Decoded& message) {
 void Sink::drop_advert() {
     if (advert_.unreported > 0)
         link_.send_control(Mid::rdma_rd_compl, {.count = advert_.unreported});
-    if (advert_.offset < advert_.length) {
+    if (advert_.offset < advert_.length || advert_.next.length != 0) {
         link_.send_control(Mid::send_sm);
+        declined_ = true;
         promised_ = unread_ == 0;
     }
     advert_ = {};
@@ -166,7 +186,8 @@ Step Sink::receive_zero_copy(ReceiveCall& call) {
 void Sink::start_read(ReceiveCall& call) {
     fabric::Channel& channel = link_.channel();
     const Bytes front = call.bytes.front();
-    const std::size_t size = std::min({front.size(), advertised(), channel.limits().max_region});
+    const std::size_t left = advert_.length - advert_.offset;
+    const std::size_t size = std::min({front.size(), left, channel.limits().max_region});
     if (size < small_read) ++advert_.small_reads;
     owner_ = &call;
     moved_ = 0;
@@ -188,10 +209,13 @@ void Sink::poll_read() {
     advert_.unreported += count;
     const bool nibbling = policy_.mode == Mode::automatic && advert_.small_reads > most_small_reads;
     if (advertised() == 0 || nibbling) {
-        drop_advert();
-    } else if (advert_.unreported >= report_bytes) {
+        return drop_advert();
+    }
+    const bool finished = advert_.offset == advert_.length;
+    if (finished || advert_.unreported >= report_bytes) {
         link_.send_control(Mid::rdma_rd_compl, {.count = std::exchange(advert_.unreported, 0)});
     }
+    if (finished) advert_ = {.length = advert_.next.length, .region = advert_.next};
 }
 
 // --- SinkAvail ---
@@ -328,6 +352,8 @@ void Sink::on_message(const Decoded& message) {
     switch (mid) {
         case Mid::srcavail:
             return on_srcavail(message);
+        case Mid::next_srcavail:
+            return on_next_srcavail(message.body.region);
         case Mid::mode_change:
             return on_mode_change(message.body.code);
         case Mid::srcavail_cancel:

@@ -73,7 +73,7 @@ public:
     ByteQueue& queue() { return queue_; }
 
 private:
-    // The peer's SrcAvail; none while `length` is 0.
+    // The peer's SrcAvail; none while `length` is 0. Another may wait behind it.
     struct Advert {
         std::uint32_t length = 0;
         std::uint32_t offset = 0;
@@ -81,6 +81,7 @@ private:
         std::uint32_t small_reads = 0;
         bool cancelled = false;
         fabric::Region region{};
+        fabric::Region next{};
     };
     // Our SinkAvail. On a Store it can be revoked long before the protocol is done with it.
     struct Loan {
@@ -92,7 +93,9 @@ private:
     };
 
     [[nodiscard]] std::size_t advertised() const {
-        return advert_.cancelled ? 0 : advert_.length - advert_.offset;
+        return advert_.cancelled
+                   ? 0
+                   : std::size_t{advert_.length - advert_.offset} + advert_.next.length;
     }
     void accept_payload(ConstBytes payload);
     void on_unusual_payload(ConstBytes payload);
@@ -110,6 +113,8 @@ private:
     void pump_slowly();
 
     void on_srcavail(const Decoded& message);
+    void on_next_srcavail(const fabric::Region& region);
+    void hold_advert(const fabric::Region& region, std::size_t carried);
     void on_mode_change(std::uint8_t code);
 
     Link& link_;
@@ -124,6 +129,7 @@ private:
     FlowMode mode_ = FlowMode::combined;
     bool invited_ = false;
     bool reading_ = false;
+    bool declined_ = true;  // the last SrcAvail, or a part of it
     bool promised_ = false;
     bool stopped_ = false;
     bool stop_told_ = false;

@@ -197,7 +197,7 @@ std::optional<Step> Source::try_zero_copy(SendCall& call, Instant now) {
         return std::nullopt;
     }
     if (mode_ == FlowMode::combined && !advert_.open &&
-        size >= policy_.threshold(Mode::sinkavail)) {
+        (size >= policy_.threshold(Mode::sinkavail) || has_next_region(call))) {
         change_mode(FlowMode::pipelined);
     }
     const bool clear = unsent_ == 0 && link_.clear_for_payload();
@@ -233,10 +233,21 @@ std::optional<Step> Source::try_zero_copy(SendCall& call, Instant now) {
 
 // --- SrcAvail ---
 
+Bytes Source::region_at(const SendCall& call, std::size_t skip) const {
+    IoCursor rest = call.bytes;
+    rest.advance(skip);
+    return rest.front().first(std::min(rest.front().size(), link_.channel().limits().max_region));
+}
+
+// Pipelined mode also lets the sink advertise, so a forced SrcAvail keeps out of it.
+bool Source::has_next_region(const SendCall& call) const {
+    return policy_.mode == Mode::automatic && call.may_wait &&
+           region_at(call, region_at(call, 0).size()).size() >= policy_.threshold(Mode::srcavail);
+}
+
 bool Source::advertise(SendCall& call, Instant now) {
     fabric::Channel& channel = link_.channel();
-    Bytes buffer = call.bytes.front();
-    buffer = buffer.first(std::min(buffer.size(), channel.limits().max_region));
+    const Bytes buffer = region_at(call, 0);
     // In Combined mode the advertisement must carry some of the buffer, and not all of it.
     const std::size_t carried = mode_ == FlowMode::combined ? 1 : 0;
     if (buffer.size() <= carried || room(carried) < carried) return false;
@@ -268,16 +279,41 @@ bool Source::advertise(SendCall& call, Instant now) {
     return true;
 }
 
-// Makes the buffer ours again, and counts what the sink took of it.
-void Source::withdraw() {
-    if (!advert_.exposed) return;
+// While the sink reads one region, the call's next is registered and advertised, so that the sink
+// need not wait a round trip for it.
+void Source::advertise_next(const SendCall& call) {
+    if (!pipelines_ || mode_ != FlowMode::pipelined || advert_.next_length != 0 ||
+        advert_.complete || stopped_ || !link_.clear_for_payload()) {
+        return;
+    }
+    fabric::Channel& channel = link_.channel();
+    const Bytes buffer = region_at(call, moved_ + advert_.length);
+    advert_.complete = true;
+    if (buffer.empty() || buffer.size() < policy_.threshold(Mode::srcavail)) return;
+    if (store_ != nullptr && store_->congested()) return;
+    const std::optional<fabric::Region> region = channel.expose(buffer, Access::remote_read);
+    if (!region) return;
+    // A revoke takes the oldest region, so this one stays exposed even if its message must wait.
+    link_.send_control(Mid::next_srcavail, {.region = *region});
+    advert_.next_length = region->length;
+    advert_.complete = false;
+    ++tally_.adverts;
+}
+
+// Makes the oldest region ours again, and counts what the sink took of it.
+std::size_t Source::revoke_oldest(std::size_t most, std::size_t reported) {
     const std::size_t counted = link_.channel().revoke(Access::remote_read).value_or(0);
-    const std::size_t read = store_ != nullptr
-                                 ? std::min<std::size_t>(counted, advert_.length - advert_.carried)
-                                 : advert_.reported;
-    advert_.exposed = false;
+    const std::size_t read = store_ != nullptr ? std::min(counted, most) : reported;
     moved_ += read;
     tally_.srcavail += read;
+    return read;
+}
+
+void Source::withdraw() {
+    if (!std::exchange(advert_.exposed, false)) return;
+    const std::size_t size = advert_.length - advert_.carried;
+    const bool all_read = revoke_oldest(size, advert_.reported) == size;
+    if (advert_.next_length != 0) revoke_oldest(all_read ? advert_.next_length : 0, 0);
 }
 
 void Source::close_advert() {
@@ -299,8 +335,18 @@ void Source::on_peer_srcavail(bool held) {
 }
 
 void Source::on_read_report(std::uint32_t count) {
-    if (!advert_.open || count > advert_.length - advert_.carried - advert_.reported) {
+    const std::uint32_t left = advert_.length - advert_.carried - advert_.reported;
+    if (!advert_.open || count > std::size_t{left} + advert_.next_length) {
         return link_.fail(Fault::protocol);
+    }
+    advert_.progressed = advert_.progressed || count > 0;
+    if (count >= left && advert_.next_length != 0) {
+        const std::size_t size =
+            std::exchange(advert_.length, std::exchange(advert_.next_length, 0));
+        advert_.reported = 0;
+        count -= left;
+        if (advert_.exposed && revoke_oldest(size, size) != size)
+            return link_.fail(Fault::protocol);
     }
     advert_.reported += count;
     if (advert_.carried + advert_.reported < advert_.length) return;
@@ -367,8 +413,8 @@ void Source::poll_write() {
 
 bool Source::follow(SendCall& call, Instant now) {
     if (advert_.exposed && !advert_.cancelled) {
-        const bool progress =
-            std::exchange(advert_.reported_at_last_look, advert_.reported) != advert_.reported;
+        advertise_next(call);
+        const bool progress = std::exchange(advert_.progressed, false);
         const bool at_work = store_ != nullptr && store_->assist(Access::remote_read);
         if (progress) advert_.last_progress = now;
         if (progress || (at_work && now - advert_.last_progress < longest_read)) {

@@ -22,6 +22,8 @@ public:
     [[nodiscard]] bool opened() const { return opened_; }
     // Says that TCP carries the first `tcp_bytes`, and SDP the rest.
     void open(std::uint64_t tcp_bytes);
+    // The sink takes a second SrcAvail behind the first.
+    void allow_pipelining() { pipelines_ = true; }
     // How many bytes may be accepted and not yet consumed.
     void set_window(std::size_t bytes) { window_ = std::clamp(bytes, min_window, max_window); }
 
@@ -82,10 +84,12 @@ private:
         bool open = false;       // the sink may still send something about it
         bool exposed = false;    // the sink may still read the buffer
         bool cancelled = false;  // SrcAvailCancel has gone
+        bool complete = false;   // no further region of this call will follow
         std::uint32_t length = 0;
-        std::uint32_t carried = 0;  // as payload of the SrcAvail itself
+        std::uint32_t next_length = 0;  // of the region that is advertised behind this one
+        std::uint32_t carried = 0;      // as payload of the SrcAvail itself
         std::uint32_t reported = 0;
-        std::uint32_t reported_at_last_look = 0;
+        bool progressed = false;  // since the owner last looked
         std::uint32_t payloads_since = 0;
         Instant last_progress{};
     };
@@ -97,6 +101,10 @@ private:
     std::optional<Step> try_zero_copy(SendCall& call, Instant now);
     bool zero_copy_wins(Mode kind, std::size_t size, Instant now);
     bool advertise(SendCall& call, Instant now);
+    void advertise_next(const SendCall& call);
+    [[nodiscard]] Bytes region_at(const SendCall& call, std::size_t skip) const;
+    [[nodiscard]] bool has_next_region(const SendCall& call) const;
+    std::size_t revoke_oldest(std::size_t most, std::size_t reported);
     void write_held(SendCall& call);
     bool follow(SendCall& call, Instant now);
     bool give_back(SendCall& call);
@@ -133,6 +141,7 @@ private:
     FlowMode mode_ = FlowMode::combined;
     bool invited_ = false;
     bool opened_ = false;
+    bool pipelines_ = false;
     bool writing_ = false;
     bool sink_cancelled_ = false;  // while we were writing
     bool peer_advertises_ = false;

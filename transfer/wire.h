@@ -12,7 +12,8 @@
 namespace sdp::transfer {
 
 // The major version, in the high nibble, must match. A minor version only adds optional things.
-inline constexpr std::uint8_t protocol_version = 0x30;
+inline constexpr std::uint8_t protocol_version = 0x31;
+inline constexpr std::uint8_t first_version_with_next_srcavail = 0x31;
 inline constexpr std::size_t bsdh_size = 16;
 
 enum class Mid : std::uint8_t {
@@ -34,6 +35,7 @@ enum class Mid : std::uint8_t {
     invite = 0x40,
     seam = 0x41,
     consumed = 0x42,
+    next_srcavail = 0x43,
     sinkavail = 0xFD,
     srcavail = 0xFE,
     data = 0xFF,
@@ -87,6 +89,7 @@ constexpr std::size_t body_size(Mid mid) {
         case Mid::susp_comm:
         case Mid::susp_comm_ack:
         case Mid::srcavail:
+        case Mid::next_srcavail:
             return 16;
         case Mid::sinkavail:
             return 20;
@@ -147,6 +150,7 @@ void each_field(Mid mid, AnyBody& body, Visit visit) {
             visit(16, body.count);
             [[fallthrough]];
         case Mid::srcavail:
+        case Mid::next_srcavail:
             visit(0, body.region.length);
             visit(4, body.region.key);
             visit(8, body.region.address);

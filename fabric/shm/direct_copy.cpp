@@ -11,6 +11,8 @@ using Status = Completion::Status;
 // A slot's word: the key in the top 24 bits, then the state, then the bytes moved. Zero is revoked.
 enum class State : std::uint8_t { revoked, exposed, busy, written };
 constexpr std::uint32_t key_mask = 0xFFFFFF;
+// In a region's key, this bit names the second slot for reading.
+constexpr std::uint32_t second_slot = 1U << 24U;
 
 constexpr std::uint64_t slot_word(std::uint32_t key, State state, std::size_t moved) {
     return std::uint64_t{key & key_mask} << 40U | static_cast<std::uint64_t>(state) << 32U |
@@ -39,13 +41,14 @@ bool change(std::atomic<std::uint32_t>& share, std::uint32_t from, std::uint32_t
 
 }  // namespace
 
-DirectCopy::DirectCopy(LaneState& outbound, LaneState& inbound, const Peer& peer, Waker& waker)
-    : peer_source_{inbound.source_buffer},
-      peer_sink_{outbound.sink_buffer},
+DirectCopy::DirectCopy(Control& control, unsigned end, const Peer& peer, Waker& waker)
+    : peer_sources_{&control.lanes[1 - end].source_buffer, &control.second_source_buffers[1 - end]},
+      peer_sink_{control.lanes[end].sink_buffer},
       peer_{peer},
       waker_{waker},
-      source_{.slot = outbound.source_buffer},
-      sink_{.slot = inbound.sink_buffer} {
+      sources_{Exposed{.slot = control.lanes[end].source_buffer},
+               Exposed{.slot = control.second_source_buffers[end]}},
+      sink_{.slot = control.lanes[1 - end].sink_buffer} {
     if (!peer.may_copy()) waker.peer().copies_denied.store(out_of_reach, std::memory_order_relaxed);
 }
 
@@ -62,21 +65,25 @@ bool DirectCopy::succeeded(long result) {
 std::optional<Region> DirectCopy::expose(Bytes buffer, Access access) {
     if (!possible()) return std::nullopt;
     peer_.admit();
-    Exposed& own = exposed(access);
+    const bool second =
+        access == Access::remote_read && sources_[0].live.load(std::memory_order_relaxed);
+    Exposed& own = access == Access::remote_read ? sources_[second ? 1 : 0] : sink_;
     last_key_ = (last_key_ + 1) & key_mask;
     own.buffer = buffer;
     own.live.store(true, std::memory_order_relaxed);
     own.slot.region.store(slot_word(last_key_, State::exposed, 0), std::memory_order_release);
     return Region{.address = reinterpret_cast<std::uintptr_t>(buffer.data()),
                   .length = static_cast<std::uint32_t>(buffer.size()),
-                  .key = last_key_};
+                  .key = last_key_ | (second ? second_slot : 0)};
 }
 
 std::optional<std::size_t> DirectCopy::revoke(Access access) {
-    Exposed& own = exposed(access);
+    Exposed& own = access == Access::remote_read ? sources_[oldest_source_] : sink_;
     std::uint64_t word = 0;
     if (access == Access::remote_read) {
         word = own.slot.region.exchange(0);
+        oldest_source_ =
+            oldest_source_ == 0 && sources_[1].live.load(std::memory_order_relaxed) ? 1 : 0;
     } else {
         word = own.slot.region.load();
         const bool claimed =
@@ -89,7 +96,15 @@ std::optional<std::size_t> DirectCopy::revoke(Access access) {
 }
 
 bool DirectCopy::assist(Access access) {
-    Exposed& own = exposed(access);
+    if (access == Access::remote_write) return assist(sink_, access);
+    bool at_work = false;
+    for (Exposed& own : sources_) {
+        if (own.live.load(std::memory_order_relaxed) && assist(own, access)) at_work = true;
+    }
+    return at_work;
+}
+
+bool DirectCopy::assist(Exposed& own, Access access) {
     CopySlot& slot = own.slot;
     if (slot.share.load(std::memory_order_relaxed) == offered &&
         change(slot.share, offered, taken)) {
@@ -113,10 +128,11 @@ bool DirectCopy::has_news(Side side) const {
         return own.live.load(std::memory_order_relaxed) &&
                own.slot.share.load(std::memory_order_relaxed) == offered;
     };
-    if ((side & writers) != 0 && asked(source_)) return true;
+    if ((side & writers) != 0 && std::ranges::any_of(sources_, asked)) return true;
     if ((side & readers) == 0) return false;
-    return asked(sink_) || (awaiting_share_.load(std::memory_order_relaxed) &&
-                            peer_source_.share.load(std::memory_order_relaxed) != taken);
+    const CopySlot* awaited = awaited_share_.load(std::memory_order_relaxed);
+    return asked(sink_) ||
+           (awaited != nullptr && awaited->share.load(std::memory_order_relaxed) != taken);
 }
 
 // --- The end that copies ---
@@ -132,21 +148,23 @@ void DirectCopy::offer_share(CopySlot& slot, std::size_t offset, ConstBytes loca
 }
 
 void DirectCopy::start_read(const Region& remote, std::size_t offset, Bytes local, bool may_share) {
-    std::uint64_t word = peer_source_.region.load();
+    CopySlot& slot = *peer_sources_[(remote.key & second_slot) != 0 ? 1 : 0];
+    std::uint64_t word = slot.region.load();
     const std::uint64_t claimed = slot_word(remote.key, State::busy, moved_of(word));
     if (word != slot_word(remote.key, State::exposed, moved_of(word)) ||
-        !peer_source_.region.compare_exchange_strong(word, claimed)) {
+        !slot.region.compare_exchange_strong(word, claimed)) {
         read_result_ = {.status = Status::revoked};
         return;
     }
     const std::size_t own_part = first_half(local.size(), may_share);
-    read_ = {.claimed = claimed,
+    read_ = {.slot = &slot,
+             .claimed = claimed,
              .share_address = remote.address + offset + own_part,
              .local = local,
              .own_part = own_part};
     read_result_ = {};
     if (own_part < local.size()) {
-        offer_share(peer_source_, offset + own_part, local.subspan(own_part), writers);
+        offer_share(slot, offset + own_part, local.subspan(own_part), writers);
     }
     read_.failed = !succeeded(peer_.read(remote.address + offset, local.data(), own_part));
 }
@@ -156,12 +174,13 @@ Completion DirectCopy::poll_read() {
     const Bytes rest = read_.local.subspan(read_.own_part);
     if (!rest.empty()) {
         std::uint32_t share = offered;
-        if (!peer_source_.share.compare_exchange_strong(share, no_share) && share == taken) {
+        if (!read_.slot->share.compare_exchange_strong(share, no_share) && share == taken) {
             // The first look comes right after our own half, and needs no system call.
-            if (!awaiting_share_.exchange(true, std::memory_order_relaxed) || peer_.alive())
+            if (awaited_share_.exchange(read_.slot, std::memory_order_relaxed) == nullptr ||
+                peer_.alive())
                 return {};
         }
-        awaiting_share_.store(false, std::memory_order_relaxed);
+        awaited_share_.store(nullptr, std::memory_order_relaxed);
         if (share != share_done && !read_.failed) {
             read_.failed = !succeeded(peer_.read(read_.share_address, rest.data(), rest.size()));
         }
@@ -169,7 +188,7 @@ Completion DirectCopy::poll_read() {
     const std::size_t count = read_.failed ? 0 : read_.local.size();
     const std::uint64_t after =
         slot_word(key_of(read_.claimed), State::exposed, moved_of(read_.claimed) + count);
-    if (!peer_source_.region.compare_exchange_strong(read_.claimed, after)) {
+    if (!read_.slot->region.compare_exchange_strong(read_.claimed, after)) {
         read_result_ = {.status = Status::revoked};
     } else {
         read_result_ = {.status = read_.failed ? Status::refused : Status::done, .bytes = count};

@@ -14,7 +14,7 @@ namespace sdp::fabric::shm {
 // A write cannot be undone, so the writer claims the slot first, and the sink waits a claim out.
 class DirectCopy {
 public:
-    DirectCopy(LaneState& outbound, LaneState& inbound, const Peer& peer, Waker& waker);
+    DirectCopy(Control& control, unsigned end, const Peer& peer, Waker& waker);
 
     [[nodiscard]] bool possible() const { return peer_.may_copy() && !denied_ && peer_says() == 0; }
     // The kernel refused one end a copy.
@@ -38,6 +38,7 @@ private:
         std::atomic<bool> live{false};
     };
     struct Read {
+        CopySlot* slot = nullptr;
         std::uint64_t claimed = 0;  // the slot's word while we read
         std::uint64_t share_address = 0;
         Bytes local;
@@ -45,7 +46,7 @@ private:
         bool failed = false;
     };
 
-    Exposed& exposed(Access access) { return access == Access::remote_read ? source_ : sink_; }
+    bool assist(Exposed& own, Access access);
     // Why the peer cannot copy, or 0.
     enum Obstacle : std::uint32_t { refused_by_kernel = 1, out_of_reach };
     [[nodiscard]] std::uint32_t peer_says() const {
@@ -55,15 +56,16 @@ private:
     void offer_share(CopySlot& slot, std::size_t offset, ConstBytes local, Side helper);
     bool finish_shared_write(std::uint64_t address, ConstBytes rest, Duration patience);
 
-    CopySlot& peer_source_;
+    const std::array<CopySlot*, most_readable> peer_sources_;
     CopySlot& peer_sink_;
     const Peer& peer_;
     Waker& waker_;
-    Exposed source_;
+    std::array<Exposed, most_readable> sources_;
+    std::uint8_t oldest_source_ = 0;
     Exposed sink_;
     std::uint32_t last_key_ = 0;
     bool denied_ = false;
-    std::atomic<bool> awaiting_share_{false};
+    std::atomic<const CopySlot*> awaited_share_{nullptr};
     Read read_;
     Completion read_result_;
 };

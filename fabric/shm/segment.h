@@ -50,6 +50,7 @@ struct LaneState {
 struct Control {
     std::array<WakeState, 2> ends;
     std::array<LaneState, 2> lanes;
+    std::array<CopySlot, 2> second_source_buffers;  // by lane
 };
 
 // A lane is a chain of blocks, and its source always takes the lowest free one. So a quiet

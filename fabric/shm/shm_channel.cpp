@@ -33,7 +33,7 @@ ShmChannel::ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> 
       unconsumed_{scan_},
       watched_{scan_.watched()},
       writer_{segment_.data(), end, outbound_},
-      copy_{outbound_, inbound_, *peer_, waker_} {
+      copy_{control_of(segment_), end, *peer_, waker_} {
     limits_ = {
         .max_message = LaneWriter::max_payload + 16, .max_region = max_region, .receives = 0};
     store_ = this;
@@ -135,9 +135,9 @@ std::size_t ShmChannel::consume(IoCursor* to, std::size_t most, bool despite_sto
     std::uint64_t expected = consumed_;
     if (!despite_stop && !inbound_.consumed.compare_exchange_strong(expected, consumed_ + most)) {
         if (expected == (consumed_ | LaneState::frozen)) {
-            // The stopper may have died between its two steps.
-            if (inbound_.stops.fetch_or(stopped_by_source) == 0)
-                waker_.own().stop_count.fetch_add(1);
+            // The stopper may have died between any two of its steps.
+            if (inbound_.stops.load() == 0) inbound_.stops.fetch_or(stopped_by_source);
+            waker_.own().stop_count.fetch_add(1);
         } else {
             broken_ = true;
         }

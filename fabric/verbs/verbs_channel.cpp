@@ -308,7 +308,8 @@ Registration VerbsChannel::register_buffer(ConstBytes buffer, unsigned access) {
 
 std::optional<Region> VerbsChannel::expose(Bytes buffer, Access access) {
     const Entered entered{*this};
-    Registration& exposed = exposed_[static_cast<std::size_t>(access)];
+    auto& all = exposed_[static_cast<std::size_t>(access)];
+    Registration& exposed = all.front() ? all.back() : all.front();
     exposed = register_buffer(buffer, access == Access::remote_read
                                           ? IBV_ACCESS_REMOTE_READ
                                           : IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE);
@@ -318,7 +319,9 @@ std::optional<Region> VerbsChannel::expose(Bytes buffer, Access access) {
 
 std::optional<std::size_t> VerbsChannel::revoke(Access access) {
     const Entered entered{*this};
-    ibv_mr* exposed = exposed_[static_cast<std::size_t>(access)].release();
+    auto& all = exposed_[static_cast<std::size_t>(access)];
+    ibv_mr* exposed = all.front().release();
+    std::swap(all.front(), all.back());
     // A key that cannot be revoked is made useless with the whole queue pair.
     if (exposed != nullptr && api.ibv_dereg_mr(exposed) != 0) fail();
     return 0;

@@ -116,7 +116,7 @@ private:
 
     Transfer read_;
     Transfer write_;
-    std::array<Registration, 2> exposed_;
+    std::array<std::array<Registration, most_readable>, 2> exposed_;  // by access; the oldest first
     std::size_t too_large_to_pin_ = 0;
 
     std::optional<Region> peer_beacon_;

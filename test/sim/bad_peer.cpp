@@ -152,15 +152,15 @@ public:
     void act() {
         listen();
         if (script_.below(32) == 0) return send_raw();
-        constexpr std::array likely{Mid::data,          Mid::data,         Mid::srcavail,
-                                    Mid::sinkavail,     Mid::mode_change,  Mid::consumed,
-                                    Mid::rdma_rd_compl, Mid::rdma_wr_compl};
+        constexpr std::array likely{Mid::data,          Mid::data,          Mid::srcavail,
+                                    Mid::sinkavail,     Mid::mode_change,   Mid::consumed,
+                                    Mid::rdma_rd_compl, Mid::rdma_wr_compl, Mid::next_srcavail};
         const Mid mid = script_.below(4) != 0 ? likely[script_.below(likely.size())]
                                               : static_cast<Mid>(script_.below(16));
         transfer::Body body{.code = static_cast<std::uint8_t>(script_.take() & 0xB0U),
                             .count = static_cast<std::uint32_t>(script_.size() - 1),
                             .offset = script_.size() - 1,
-                            .region = mid == Mid::srcavail ? readable_ : writable_};
+                            .region = mid == Mid::sinkavail ? writable_ : readable_};
         body.region.length = std::min<std::uint32_t>(body.region.length, script_.size() - 1);
         const bool carries = mid == Mid::data || (mid == Mid::srcavail && script_.below(2) == 0);
         send(mid, body, carries ? script_.below(200) : 0);
@@ -197,7 +197,8 @@ private:
         if (space.empty()) return;
         for (std::byte& byte : space) byte = script_.take<std::byte>();
         const auto mid = static_cast<Mid>(space[0]);
-        if (mid == Mid::srcavail || mid == Mid::sinkavail) space[0] = std::byte{0xFC};
+        if (mid == Mid::srcavail || mid == Mid::next_srcavail || mid == Mid::sinkavail)
+            space[0] = std::byte{0xFC};
         credits_.stamp(mid, 0);
         channel_.post(space.size(), 0, fabric::nobody);
     }

@@ -68,15 +68,18 @@ public:
     }
 
     std::optional<Region> expose(Bytes buffer, Access access) override {
-        expect(!exposed(access), "two buffers of one kind are exposed");
+        expect(exposed(access).size() < (access == Access::remote_read ? fabric::most_readable : 1),
+               "too many buffers of one kind are exposed");
         expect(buffer.size() <= limits_.max_region, "an exposed buffer is too large");
         ++counters_.registrations;
-        return exposed(access) = Region{.address = reinterpret_cast<std::uintptr_t>(buffer.data()),
-                                        .length = static_cast<std::uint32_t>(buffer.size()),
-                                        .key = ++last_key_};
+        return exposed(access).emplace_back(
+            Region{.address = reinterpret_cast<std::uintptr_t>(buffer.data()),
+                   .length = static_cast<std::uint32_t>(buffer.size()),
+                   .key = ++last_key_});
     }
     std::optional<std::size_t> revoke(Access access) override {
-        exposed(access).reset();
+        expect(!exposed(access).empty(), "nothing is exposed that could be revoked");
+        exposed(access).pop_front();
         return 0;
     }
 
@@ -131,13 +134,11 @@ public:
     }
 
 private:
-    std::optional<Region>& exposed(Access access) {
-        return exposed_[static_cast<unsigned>(access)];
-    }
+    std::deque<Region>& exposed(Access access) { return exposed_[static_cast<unsigned>(access)]; }
 
     std::byte* resolve(const Region& part, Access access) {
-        const std::optional<Region>& region = exposed(access);
-        expect(region && region->key == part.key, "a revoked key was used");
+        const auto region = std::ranges::find(exposed(access), part.key, &Region::key);
+        expect(region != exposed(access).end(), "a revoked key was used");
         expect(part.address >= region->address &&
                    part.address + part.length <= region->address + region->length,
                "a transfer leaves its region");
@@ -220,7 +221,7 @@ private:
     std::deque<Packet> wire_;
     std::deque<Packet> arrived_;
 
-    std::array<std::optional<Region>, 2> exposed_;
+    std::array<std::deque<Region>, 2> exposed_;
     std::uint32_t last_key_ = 0;
     std::optional<Transfer> reading_;
     Bytes read_into_;

@@ -41,14 +41,14 @@ void Tap::note_crossings(const Sent& arrived) {
 std::optional<fabric::Region> Tap::expose(Bytes buffer, fabric::Access access) {
     if (random_.one_in(refusal_odds_)) return std::nullopt;
     const std::optional<fabric::Region> region = inner_.expose(buffer, access);
-    exposed_[static_cast<unsigned>(access)] = region.has_value();
+    if (region) ++exposed_[static_cast<unsigned>(access)];
     return region;
 }
 
 std::optional<std::size_t> Tap::revoke(fabric::Access access) {
     preempt_();
     const std::optional<std::size_t> moved = inner_.revoke(access);
-    if (moved) exposed_[static_cast<unsigned>(access)] = false;
+    if (moved) --exposed_[static_cast<unsigned>(access)];
     return moved;
 }
 

@@ -26,7 +26,7 @@ public:
 
     [[nodiscard]] std::size_t messages_sent() const { return sent_.size(); }
     [[nodiscard]] bool exposes(fabric::Access access) const {
-        return exposed_[static_cast<unsigned>(access)];
+        return exposed_[static_cast<unsigned>(access)] > 0;
     }
 
     Bytes reserve(std::size_t header, std::size_t payload) override {
@@ -76,7 +76,7 @@ private:
     std::vector<Sent> sent_;
     std::map<transfer::Mid, std::size_t> last_sent_;  // by kind: its index in `sent_`
     std::size_t received_ = 0;
-    std::array<bool, 2> exposed_{};
+    std::array<int, 2> exposed_{};
     bool read_refused_ = false;
     bool write_refused_ = false;
 };

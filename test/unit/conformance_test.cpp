@@ -101,6 +101,9 @@ TEST_CASE("random runs keep every promise, and meet every race", "[conformance]"
         {"SinkAvailCancel x RdmaWrCompl", Mid::sinkavail_cancel, Mid::rdma_wr_compl},
         {"SinkAvailCancel x Data", Mid::sinkavail_cancel, Mid::data},
         {"SrcAvail x SrcAvail", Mid::srcavail, Mid::srcavail},
+        {"NextSrcAvail x RdmaRdCompl", Mid::next_srcavail, Mid::rdma_rd_compl},
+        {"NextSrcAvail x SendSm", Mid::next_srcavail, Mid::send_sm},
+        {"NextSrcAvail x SinkAvail", Mid::next_srcavail, Mid::sinkavail},
     };
     // With fewer runs, or with timing that the seed does not decide, a race may fail to occur.
     constexpr unsigned runs_to_meet_all = 2000;

@@ -125,6 +125,7 @@ TEST_CASE("each message has the bytes that the protocol prescribes", "[wire]") {
         {Mid::invite, "40", ""},
         {Mid::seam, "41", offset},
         {Mid::consumed, "42", offset},
+        {Mid::next_srcavail, "43", region},
         {Mid::sinkavail, "fd", region + count},
         {Mid::srcavail, "fe", region},
         {Mid::data, "ff", ""},
@@ -255,10 +256,40 @@ TEST_CASE("a source advertises again once the peer's SrcAvail is over", "[choose
         std::vector<std::byte> got(std::min(size, pair->end(0).limits().max_region));
         connection[from].send(send.call, {});
         connection.flush();
-        CHECK(connection[from].source().tally().adverts == 1);
+        CHECK(connection[from].source().tally().adverts >= 1);
         CHECK(connection.receive(1 - from, got) == got.size());
-        connection.flush();
-        REQUIRE(connection[from].source().settle(send.call));
+        do connection.flush();
+        while (!connection[from].source().settle(send.call));
+    }
+}
+
+TEST_CASE("a call's next region is advertised before the first has been read", "[pipeline]") {
+    constexpr std::size_t part = 256 << 10;
+    const std::unique_ptr<sim::Pair> pair = sim::connect_shm(0);
+    sim::Connection connection{*pair};
+    std::vector<std::byte> sent(3 * part);
+    std::vector<std::byte> got(sent.size());
+    sim::Random{test_seed()}.fill(sent);
+    const std::array parts{iovec{sent.data(), part}, iovec{&sent[part], part},
+                           iovec{&sent[2 * part], part}};
+    SendCall call{.bytes = {parts.data(), sent.size()}, .may_wait = true};
+    connection[0].send(call, {});
+    CHECK(connection[0].source().tally().adverts == 2);
+    REQUIRE(connection.receive(1, std::span{got}.first(part)) == part);
+    connection[0].send(call, {});
+    CHECK(connection[0].source().tally().adverts == 3);
+
+    SECTION("one read takes both") {
+        REQUIRE(connection.receive(1, std::span{got}.subspan(part)) == 2 * part);
+        CHECK(connection[0].send(call, {}).kind == Step::Kind::done);
+        CHECK((got == sent));
+        CHECK(connection[1].sink().tally().srcavail == sent.size());
+    }
+    SECTION("a cancel counts exactly what was read") {
+        REQUIRE(connection.receive(1, std::span{got}.subspan(part, part + 100)) == part + 100);
+        REQUIRE(connection[0].source().settle(call));
+        CHECK(call.bytes.remaining() == part - 100);
+        CHECK(connection.receive(1, got) == 0);
     }
 }
 
@@ -307,6 +338,7 @@ TEST_CASE("a message that the state does not allow is a fault", "[bad peer]") {
     CHECK(after(Mid::hello, {.code = protocol_version, .count = 16}, false) == Fault::protocol);
     CHECK(after(Mid::data, {}, false) == Fault::protocol);
     CHECK(after(Mid::srcavail, {.region = region}) == Fault::protocol);
+    CHECK(after(Mid::next_srcavail, {.region = region}) == Fault::protocol);
     CHECK(after(Mid::sinkavail, {.region = region}) == Fault::protocol);
     CHECK(after(Mid::mode_change, {.code = 0x10}) == Fault::protocol);
     CHECK(after(Mid::mode_change, {.code = 0x90}) == Fault::protocol);
