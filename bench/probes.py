@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import quota
 from rig import Rig, Sample, run, two_cpus
 
 
@@ -16,15 +17,18 @@ class Probe:
     measure: Callable[[Rig], Sample]
 
 
-def sdpperf(mode: str, options: str, length_factor: float = 1) -> Probe:
+def sdpperf(mode: str, options: str, length_factor: float = 1,
+            cores: float | None = None) -> Probe:
+    """`cores` is a CPU quota for both ends together."""
     def measure(rig: Rig) -> Sample:
         cpus = two_cpus()
         words = options.replace("ONE_CPU", str(cpus[0])).split()
-        result = json.loads(run(
-            ["taskset", "-c", ",".join(map(str, cpus)), rig.build / "sdpperf", "--json",
-             "--mode", mode, "--length", rig.seconds * length_factor,
-             "--warmup", max(0.05, rig.seconds * length_factor / 6), *words],
-            rig.environment(library=mode != "tcp")))
+        with quota.launcher(cores) as launcher:
+            result = json.loads(run(
+                [*launcher, "taskset", "-c", ",".join(map(str, cpus)), rig.build / "sdpperf",
+                 "--json", "--mode", mode, "--length", rig.seconds * length_factor,
+                 "--warmup", max(0.05, rig.seconds * length_factor / 6), *words],
+                rig.environment(library=mode != "tcp")))
         sample = {"rate": result["messages_per_second"], "cpu_ns": result["cpu_ns_per_message"]}
         if result["latency_us"]:
             sample["median_us"] = result["latency_us"]["p50"]
@@ -32,7 +36,8 @@ def sdpperf(mode: str, options: str, length_factor: float = 1) -> Probe:
             sample[f"share_{carrier}"] = count / result["bytes"]
         return sample
 
-    return Probe(f"sdpperf --mode {mode} {options}", measure)
+    return Probe(f"sdpperf --mode {mode} {options}" + (f" on {cores} cores" if cores else ""),
+                 measure)
 
 
 def bare(way: str, size: int) -> Probe:

@@ -3,6 +3,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import outside
+import quota
 from cells import (REQUESTS, ROUND_TRIP, Unit, digits, size_text, stream_unit, verdict,
                    with_spread)
 from probes import IDLE, START, Probe, bare, sdpperf
@@ -120,6 +121,18 @@ def paced_rows() -> list[Row]:
             Row("paced-cpu", "One request a millisecond: CPU", [tcp, sdp], cpu)]
 
 
+def quota_rows() -> list[Row]:
+    """A receiver that is late by just under the default spin tempts the sender to spin longest."""
+    if not quota.possible():
+        return []
+    return [versus(name, f"On a quota of half a core: {title}", unit,
+                   *(sdpperf(mode, options, 6, cores=0.5) for mode in ("tcp", "auto")), goal=1)
+            for name, title, unit, options in (
+                ("quota-rr", "round trips", REQUESTS, RR),
+                ("quota-late", "256 KiB stream, late receiver", stream_unit(256 * KIB),
+                 stream(256 * KIB) + " --receiver late --late-by 45"))]
+
+
 def cost_rows() -> list[Row]:
     bulk, bulk_unit = stream(64 * KIB), stream_unit(64 * KIB)
     # Spelled apart from the first table's, so that it is sampled next to its rivals: a goal of 0.95
@@ -138,6 +151,7 @@ def cost_rows() -> list[Row]:
         by_sdpperf("pairs-stream", "64 KiB streams, 16 pairs on two cores", bulk_unit,
                    bulk + " -P 16", 1),
         *paced_rows(),
+        *quota_rows(),
     ]
 
 

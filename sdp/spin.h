@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "os/clock.h"
+#include "os/cpu_quota.h"
 
 namespace sdp {
 
@@ -43,6 +44,13 @@ private:
     std::uint32_t next_rest_ = shortest_rest;
 };
 
+// Under a quota, time spent spinning is taken from the program's own work. So a spin pays only
+// while it is shorter than the CPU time of a sleep and a wake-up on a fast machine.
+inline Duration spin_allowance(Duration wanted, os::CpuQuota& quota, Instant now) {
+    constexpr Duration cost_of_sleep = std::chrono::microseconds{5};
+    return wanted > cost_of_sleep && quota.binds(now) ? cost_of_sleep : wanted;
+}
+
 // The spin of one wait.
 class Spin {
 public:
@@ -58,7 +66,7 @@ public:
         if (state_ == State::over) return false;
         if (++looks_ % stride != 0) return true;
         const Instant now = os::now();
-        if (until_ == never) until_ = now + longest;
+        if (until_ == never) until_ = now + spin_allowance(longest, os::cpu_quota, now);
         if (now < until_) return true;
         judge_->wasted();
         state_ = State::over;

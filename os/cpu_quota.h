@@ -1,0 +1,42 @@
+// Learns whether a CPU quota is holding this process back.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "os/clock.h"
+
+namespace sdp::os {
+
+class CpuQuota {
+public:
+    static constexpr Duration look_interval = std::chrono::milliseconds{100};
+    // Whoever stops wasting time is no longer throttled, and must not start again too soon.
+    static constexpr Duration memory = std::chrono::seconds{10};
+
+    // Finds the innermost control group with a quota, of either version. Call it from one thread at
+    // a time; once it has found one, it does nothing.
+    void find(const char* membership = "/proc/self/cgroup",
+              const char* mounts = "/sys/fs/cgroup") noexcept;
+
+    // Whether that group has used up its quota lately. Without one, it makes no system call.
+    bool binds(Instant now) noexcept {
+        if (!found_.load(std::memory_order_acquire)) return false;
+        if (now >= next_look_.load(std::memory_order_relaxed)) look(now);
+        return now < binds_until_.load(std::memory_order_relaxed);
+    }
+
+private:
+    void look(Instant now) noexcept;
+
+    std::array<char, 512> statistics_path_{};
+    std::atomic<bool> found_{false};
+    std::atomic<std::uint64_t> throttled_periods_{0};
+    std::atomic<Instant> next_look_{};
+    std::atomic<Instant> binds_until_{};
+};
+
+inline constinit CpuQuota cpu_quota;
+
+}  // namespace sdp::os
