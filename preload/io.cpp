@@ -8,6 +8,7 @@
 #include "preload/libc.h"
 #include "preload/on_jump.h"
 #include "preload/tracking.h"
+#include "sdp/quick.h"
 #include "sdp/stream.h"
 
 namespace sdp::preload {
@@ -21,7 +22,7 @@ constexpr int kernel_only_send_flags = MSG_OOB | MSG_ZEROCOPY | MSG_FASTOPEN;
 // These read something other than the stream.
 constexpr int other_queue_flags = MSG_OOB | MSG_ERRQUEUE;
 
-bool tracked(int fd) { return look_up(fd).connection() != nullptr; }
+[[gnu::always_inline]] inline bool tracked(int fd) { return look_up(fd).connection() != nullptr; }
 
 // A call on the kernel socket, from enter_kernel() on. It ends also if the thread is cancelled or
 // jumps away.
@@ -64,9 +65,22 @@ private:
 };
 
 template <KernelCall call>
-long attempt(int fd, const IoCursor& bytes, int flags, std::optional<InKernel>& in_kernel) {
+[[gnu::always_inline]] inline std::size_t attempt_quickly(int fd, const IoCursor& bytes,
+                                                          int flags) {
+    const LockedConnection connection{fd};
+    if (!connection) return 0;
+    return call == reading ? Quick::receive(*connection, bytes, flags)
+                           : Quick::send(*connection, bytes);
+}
+
+template <KernelCall call>
+[[gnu::flatten]] long attempt(int fd, const IoCursor& bytes, int flags,
+                              std::optional<InKernel>& in_kernel) {
     pthread_testcancel();
     for (;;) {
+        const Guard guard;  // so that a signal between the two tries interrupts the second
+        if (const std::size_t count = attempt_quickly<call>(fd, bytes, flags)) [[likely]]
+            return static_cast<long>(count);
         const LockedConnection connection{fd};
         if (!connection) return use_kernel;
         const long result = call == reading ? receive_stream(*connection, bytes, flags)
@@ -107,7 +121,8 @@ struct Buffers {
     IoCursor bytes{};
 };
 
-Buffers check(int fd, const iovec* parts, std::size_t count, bool unused) {
+[[gnu::always_inline]] inline Buffers check(int fd, const iovec* parts, std::size_t count,
+                                            bool unused) {
     if (count > IOV_MAX || (parts == nullptr && count > 0)) return {};
     std::size_t total = 0;
     for (const iovec& part : std::span{parts, count}) {

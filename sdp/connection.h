@@ -170,6 +170,7 @@ public:
 private:
     friend class Offload;
     friend class CallWait;
+    friend class Quick;
     friend class Sending;
     friend class Receiving;
 

@@ -19,6 +19,7 @@ public:
         --rest_;
         return false;
     }
+    [[nodiscard]] bool sure() const { return score_ == best_score; }
     void paid() {
         if (score_ == best_score) {
             next_rest_ = shortest_rest;

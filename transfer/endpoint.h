@@ -40,6 +40,41 @@ public:
 
     Step receive(ReceiveCall& call);
 
+    // The commonest send and receive, compiled for one kind of channel with a Store. Each moves a
+    // single Data message, or declines and changes nothing.
+    template <class Channel>
+    [[gnu::always_inline]] bool send_quickly(Channel& channel, const IoCursor& bytes) {
+        const std::size_t size = bytes.remaining();
+        if (!source_.would_only_copy(size) || !link_.takes_at_once(size) ||
+            (source_.expects_messages() && channel.watch().arrived())) {
+            return false;
+        }
+        const auto write_header = [this, size](std::byte* at) {
+            encode(at, link_.credits().stamp(Mid::data, bsdh_size + size));
+        };
+        if (!channel.post_whole(bsdh_size, write_header, bytes)) return false;
+        source_.count_copied(size);
+        return true;
+    }
+    // It declines a message that is shorter than `least`, or after which a read would go on.
+    template <class Channel>
+    [[gnu::always_inline]] std::size_t receive_quickly(Channel& channel, const IoCursor& bytes,
+                                                       std::size_t least) {
+        if (!sink_.idle()) return 0;
+        const fabric::Message arrived = channel.lone_message(bytes.remaining());
+        Bsdh header;
+        if (arrived.payload < least || arrived.bytes.size() != bsdh_size + arrived.payload)
+            return 0;
+        decode(arrived.bytes.data(), header);
+        if (header.mid != Mid::data || header.length != arrived.bytes.size() ||
+            !link_.credits().accept(header) || !channel.consume_lone(arrived, bytes)) {
+            return 0;
+        }
+        link_.credits().buffer_posted_again();
+        sink_.count_copied(arrived.payload);
+        return arrived.payload;
+    }
+
     Source& source() { return source_; }
     Sink& sink() { return sink_; }
 

@@ -33,6 +33,10 @@ public:
 
     void limit_message_size(std::size_t size) { max_message_ = std::min(max_message_, size); }
 
+    // With a Store: whether this much payload could go now, in one message.
+    [[nodiscard]] bool takes_at_once(std::size_t size) const {
+        return queued_ == 0 && size <= max_message_ - bsdh_size;
+    }
     // Sends Data with up to `most` bytes. Returns how many; 0 if there is no room now.
     std::size_t send_data(IoCursor& from, std::size_t most) {
         if (!clear_for_payload()) return 0;

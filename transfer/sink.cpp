@@ -223,17 +223,14 @@ void Sink::poll_read() {
 void Sink::consider_lending(ReceiveCall& call) {
     fabric::Channel& channel = link_.channel();
     Bytes buffer = call.bytes.front();
-    const std::size_t threshold = policy_.threshold(Mode::sinkavail);
-    if (buffer.size() < threshold || !call.may_wait || call.peek || call.discard) return;
+    if (!worth_lending(buffer.size()) || !call.may_wait || call.peek || call.discard) return;
     if (owner_ != nullptr || loan_.open || available() > 0 || stopped_) return;
     if (!channel.can_copy_directly() || !link_.clear_for_payload()) return;
     // The two ends could not agree on which top-up retired an advertisement.
     if (store_ != nullptr && (store_->receiving_open_message() || store_->congested())) return;
-    if (policy_.mode == Mode::automatic) {
-        const bool bulk = last_size_ >= std::min(threshold, channel.limits().max_message) / 2;
-        if (!bulk || (std::exchange(call.asked_to_lend, true) ? !call.lent : !backoff_.ready())) {
-            return;
-        }
+    if (policy_.mode == Mode::automatic &&
+        (std::exchange(call.asked_to_lend, true) ? !call.lent : !backoff_.ready())) {
+        return;
     }
     buffer = buffer.first(std::min(buffer.size(), channel.limits().max_region));
     const std::optional<fabric::Region> region = channel.expose(buffer, Access::remote_write);

@@ -30,6 +30,21 @@ public:
     bool settle(ReceiveCall& call);
     [[nodiscard]] bool holds(const ReceiveCall& call) const { return owner_ == &call; }
 
+    // With a Store: whether a Data message would just be copied out, and what is then counted.
+    [[nodiscard]] bool idle() const {
+        return unread_ == 0 && owner_ == nullptr && advert_.length == 0 && !loan_.open && seam_ &&
+               !stopped_;
+    }
+    void count_copied(std::size_t size) {
+        ++non_discards_;
+        last_size_ = size;
+        promised_ = false;
+        consumed_ += size;
+        tally_.bcopy += size;
+    }
+    // Whether a call of this size has nothing to do but wait for Data.
+    [[nodiscard]] bool only_waits(std::size_t size) const { return idle() && !worth_lending(size); }
+
     [[nodiscard]] std::size_t unread() const { return unread_; }
     [[nodiscard]] std::size_t available() const { return unread_ + advertised(); }
     [[nodiscard]] bool holds_srcavail() const { return advertised() > 0; }
@@ -96,6 +111,12 @@ private:
         return advert_.cancelled
                    ? 0
                    : std::size_t{advert_.length - advert_.offset} + advert_.next.length;
+    }
+    [[nodiscard]] bool worth_lending(std::size_t size) const {
+        if (mode_ != FlowMode::pipelined) return false;
+        const std::size_t threshold = policy_.threshold(Mode::sinkavail);
+        const std::size_t bulk = std::min(threshold, link_.channel().limits().max_message) / 2;
+        return size >= threshold && (policy_.mode != Mode::automatic || last_size_ >= bulk);
     }
     void accept_payload(ConstBytes payload);
     void on_unusual_payload(ConstBytes payload);

@@ -37,6 +37,17 @@ public:
             return send_copy(call);
         return send_large(call, now);
     }
+    // With a Store: whether send() would just copy that much, and what it then counts.
+    [[nodiscard]] bool would_only_copy(std::size_t size) const {
+        return size < zero_copy_threshold_ && accepted_ - consumed_ + size <= window_ &&
+               owner_ == nullptr && !stopped_ && !held_;
+    }
+    void count_copied(std::size_t size) {
+        ++advert_.payloads_since;
+        ++non_discards_;
+        accepted_ += size;
+        tally_.bcopy += size;
+    }
     // Tries to get the call's buffer back. Only after a yes may the call return.
     bool settle(SendCall& call);
     [[nodiscard]] bool holds(const SendCall& call) const { return owner_ == &call; }

@@ -185,12 +185,7 @@ struct Decoded {
     ConstBytes payload;
 };
 
-// False for a message of unknown kind, of the wrong length, or with payload that it may not carry.
-// A message that was topped up is longer than its header says, which `may_have_grown` allows.
-inline bool decode(ConstBytes bytes, bool may_have_grown, Decoded& message) {
-    if (bytes.size() < bsdh_size) return false;
-    const std::byte* at = bytes.data();
-    Bsdh& header = message.header;
+inline void decode(const std::byte* at, Bsdh& header) {
     std::uint8_t mid = 0;
     detail::get(at, mid);
     header.mid = static_cast<Mid>(mid);
@@ -198,6 +193,15 @@ inline bool decode(ConstBytes bytes, bool may_have_grown, Decoded& message) {
     detail::get(at + 4, header.length);
     detail::get(at + 8, header.sequence);
     detail::get(at + 12, header.acknowledged);
+}
+
+// False for a message of unknown kind, of the wrong length, or with payload that it may not carry.
+// A message that was topped up is longer than its header says, which `may_have_grown` allows.
+inline bool decode(ConstBytes bytes, bool may_have_grown, Decoded& message) {
+    if (bytes.size() < bsdh_size) return false;
+    const std::byte* at = bytes.data();
+    Bsdh& header = message.header;
+    decode(at, header);
     if (header.mid == Mid::data) [[likely]] {
         message.payload = bytes.subspan(bsdh_size);
         return header.length == bytes.size() || (may_have_grown && header.length < bytes.size());

@@ -9,8 +9,6 @@ namespace sdp::fabric::shm {
 namespace {
 
 constexpr std::uint32_t line = RecordWord::line;
-// Copies run faster to an aligned place; below this, the spare cache line would cost more.
-constexpr std::size_t aligned_from = 256;
 constexpr std::size_t largest_in_small_block = 1100;
 // A message is split at a block's end only if this much of it fits.
 constexpr std::size_t smallest_piece = 4096;
@@ -19,10 +17,6 @@ constexpr unsigned backlog_blocks = 4;
 constexpr std::size_t largest_top_up = 4096;
 // Control messages must get through when payload is blocked.
 constexpr unsigned blocks_kept_for_control = 2;
-// The reader keeps fetching this much from the word that it polls, so claiming that would be in
-// vain.
-constexpr std::uint32_t reader_reach = 3 * line;
-constexpr std::uint32_t most_claimed = 4096;
 constexpr std::uint64_t small_block_mask = (1U << small_blocks) - 1;
 
 }  // namespace
@@ -38,11 +32,8 @@ inline Cursor::Found Cursor::load() {
         const RecordWord word{word_at(segment_, at_).load(std::memory_order_acquire)};
         if (word.bits == 0) return entered_ ? Found::damage : Found::nothing;
         if (!word.has(RecordWord::jump)) [[likely]] {
-            // A record always leaves room for the word after it.
-            if (word.header() == 0 || word.header() > RecordWord::max_header ||
-                word.size() >= block_end_ - at_ || word.payload() < taken_) [[unlikely]] {
+            if (!fits(word) || word.payload() < taken_) [[unlikely]]
                 return Found::damage;
-            }
             word_ = word;
             return std::exchange(entered_, true) ? Found::continuation : Found::message;
         }
@@ -118,25 +109,14 @@ Bytes LaneWriter::reserve(std::size_t header, std::size_t payload) {
 }
 
 void LaneWriter::post(std::size_t header, std::size_t payload) {
-    RecordWord word{RecordWord::valid | (align_next_ ? RecordWord::aligned : 0) | header << 32U |
-                    payload};
-    std::atomic<std::uint64_t>& published = word_at(segment_, at_);
-    sent_ += payload;
+    const RecordWord word = word_for(header, payload, align_next_);
     // Only the shortest header is that of plain data, which alone may be added to.
-    if (backlogged_ && payload > 0 && payload <= largest_top_up && header <= 16) [[unlikely]] {
-        word.bits |= RecordWord::open;
-        open_ = word;
-    } else {
-        at_ += word.size();
-        word_at(segment_, at_).store(0, std::memory_order_relaxed);
-    }
-    published.store(word.bits, std::memory_order_release);
-    // The next message is likely to be of this size, and its lines are still in the reader's cache.
-    const std::uint32_t ahead =
-        std::min(reader_reach + std::min(word.size(), most_claimed), space());
-    for (std::uint32_t offset = reader_reach; offset < ahead; offset += line) {
-        os::prefetch_for_writing(segment_ + at_ + offset);
-    }
+    if (!backlogged_ || payload == 0 || payload > largest_top_up || header > 16) [[likely]]
+        return publish(word);
+    sent_ += payload;
+    cleared_ = 0;
+    open_.bits = word.bits | RecordWord::open;
+    word_at(segment_, at_).store(open_.bits, std::memory_order_release);
 }
 
 std::size_t LaneWriter::top_up(IoCursor& from, std::size_t most) {
@@ -174,6 +154,7 @@ bool LaneWriter::change_block(bool small_will_do, unsigned keep_free) {
     backlogged_ = blocks_in_use() >= backlog_blocks;
     in_use_ |= std::uint64_t{1} << block;
     dirty_ |= std::uint64_t{1} << block;
+    cleared_ = 0;
     ++jumps_;
     chain_[jumps_ % blocks_per_lane] = static_cast<std::uint8_t>(block);
     sent_before_[jumps_ % blocks_per_lane] = static_cast<std::uint32_t>(sent_);

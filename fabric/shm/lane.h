@@ -42,6 +42,24 @@ constexpr bool is_pile(std::uint64_t blocks, std::uint64_t payload) {
     return blocks * large_block_size > payload + most_overhead;
 }
 
+// What a reader spins on.
+struct Watch {
+    const std::atomic<std::uint64_t>* word;
+    std::uint64_t expected;
+
+    // A small message, and the word after it, then arrive together with the word that is polled,
+    // and not one cache miss after another.
+    void fetch_following_lines() const {
+        const auto* start = reinterpret_cast<const std::byte*>(word);
+        __builtin_prefetch(start + RecordWord::line);
+        __builtin_prefetch(start + 2 * std::size_t{RecordWord::line});
+    }
+    [[nodiscard]] bool arrived() const {
+        fetch_following_lines();
+        return word->load(std::memory_order_relaxed) != expected;
+    }
+};
+
 // A place in a lane. It stays within the lane's blocks, whatever they hold.
 class Cursor {
 public:
@@ -56,6 +74,25 @@ public:
     ConstBytes payload();
     void take(std::size_t count) { taken_ += static_cast<std::uint32_t>(count); }
 
+    // The record at the cursor, if it is closed and has payload, and a read of `room` bytes would
+    // end with it. It stays where it is until pass().
+    [[gnu::always_inline]] Message lone_message(std::size_t room) {
+        const RecordWord word{word_at(segment_, at_).load(std::memory_order_acquire)};
+        if (entered_ || word.has(RecordWord::jump | RecordWord::open) ||
+            word.payload() - 1 >= room || !fits(word)) {
+            return {};
+        }
+        if (word.payload() < room &&
+            word_at(segment_, at_ + word.size()).load(std::memory_order_relaxed) != 0) {
+            return {};
+        }
+        word_ = word;
+        return {.bytes = {segment_ + at_ + word.payload_offset() - word.header(),
+                          word.header() + word.payload()},
+                .payload = word.payload()};
+    }
+    void pass() { at_ += word_.size(); }
+
     [[nodiscard]] std::uint64_t jumps() const { return jumps_; }
     [[nodiscard]] bool in_open_record() const { return entered_ && word_.has(RecordWord::open); }
     // The word that changes when there is something new, and its value until then.
@@ -65,6 +102,11 @@ public:
     [[nodiscard]] std::uint64_t expected() const { return entered_ ? word_.bits : 0; }
 
 private:
+    // A record always leaves room for the word after it.
+    [[nodiscard]] bool fits(RecordWord word) const {
+        return word.header() != 0 && word.header() <= RecordWord::max_header &&
+               word.size() < block_end_ - at_;
+    }
     // Loads and checks the record at the cursor, following jumps.
     Found load();
     void leave_record();
@@ -87,6 +129,19 @@ public:
 
     Bytes reserve(std::size_t header, std::size_t payload);
     void post(std::size_t header, std::size_t payload);
+    // Both in one, unless the lane is backlogged or must change block.
+    template <class WriteHeader>
+    [[gnu::always_inline]] bool post_whole(std::size_t header, WriteHeader write_header,
+                                           IoCursor payload) {
+        const std::size_t size = payload.remaining();
+        const RecordWord word = word_for(header, size, size >= aligned_from);
+        if (backlogged_ || open_.bits != 0 || word.size() >= space()) return false;
+        std::byte* at = segment_ + at_ + word.payload_offset();
+        payload.gather(at, size);
+        write_header(at - header);
+        publish(word);
+        return true;
+    }
     std::size_t top_up(IoCursor& from, std::size_t most);
     // Closes the open record; false if there was none.
     bool seal();
@@ -102,6 +157,33 @@ public:
     bool trim();
 
 private:
+    // Copies run faster to an aligned place; below this, the spare cache line would cost more.
+    static constexpr std::size_t aligned_from = 256;
+    // The reader keeps fetching this much from the word that it polls, so claiming that would be in
+    // vain.
+    static constexpr std::uint32_t reader_reach = 3 * RecordWord::line;
+    static constexpr std::uint32_t most_claimed = 4096;
+
+    static RecordWord word_for(std::size_t header, std::size_t payload, bool aligned) {
+        return {RecordWord::valid | (aligned ? RecordWord::aligned : 0) | header << 32U | payload};
+    }
+    // Of a closed record at `at_`.
+    [[gnu::always_inline]] void publish(RecordWord word) {
+        std::atomic<std::uint64_t>& published = word_at(segment_, at_);
+        sent_ += word.payload();
+        at_ += word.size();
+        if (at_ != cleared_) word_at(segment_, at_).store(0, std::memory_order_relaxed);
+        published.store(word.bits, std::memory_order_release);
+        // The next message is likely to be of this size. The word after it is cleared now, so that
+        // it need not wait for that line; and its own lines are still in the reader's cache.
+        cleared_ = word.size() < space() ? at_ + word.size() : at_;
+        if (cleared_ != at_) word_at(segment_, cleared_).store(0, std::memory_order_relaxed);
+        const std::uint32_t ahead =
+            std::min(reader_reach + std::min(word.size(), most_claimed), space());
+        for (std::uint32_t offset = reader_reach; offset < ahead; offset += RecordWord::line) {
+            os::prefetch_for_writing(segment_ + at_ + offset);
+        }
+    }
     [[nodiscard]] std::uint32_t space() const { return block_end_ - at_; }
     [[nodiscard]] unsigned blocks_in_use() const {
         return static_cast<unsigned>(jumps_ - freed_) + 1;
@@ -113,7 +195,8 @@ private:
     LaneState& state_;
     std::uint32_t at_;
     std::uint32_t block_end_;
-    RecordWord open_;  // the record at `at_`, if it is open
+    std::uint32_t cleared_ = 0;  // a word ahead that is known to be 0
+    RecordWord open_;            // the record at `at_`, if it is open
     bool backlogged_ = false;
     bool align_next_ = false;
     std::uint8_t lane_;

@@ -13,13 +13,6 @@ Control& control_of(const os::Mapping& segment) {
     return *reinterpret_cast<Control*>(segment.data());
 }
 
-// A small message, and the word after it, then arrive together with the word that is polled, and
-// not one cache miss after another.
-void fetch_following_lines(const void* word) {
-    __builtin_prefetch(static_cast<const std::byte*>(word) + RecordWord::line);
-    __builtin_prefetch(static_cast<const std::byte*>(word) + 2 * std::size_t{RecordWord::line});
-}
-
 }  // namespace
 
 ShmChannel::ShmChannel(os::Mapping segment, unsigned end, std::shared_ptr<Peer> peer,
@@ -100,7 +93,7 @@ bool ShmChannel::trim() {
 
 Message ShmChannel::receive() {
     if (received_ == consumed_) unconsumed_ = scan_;
-    fetch_following_lines(scan_.watched());
+    watch().fetch_following_lines();
     Message message;
     const Cursor::Found found = broken_ ? Cursor::Found::damage : scan_.next(message);
     watched_.store(scan_.watched(), relaxed);
@@ -147,10 +140,7 @@ std::size_t ShmChannel::consume(IoCursor* to, std::size_t most, bool despite_sto
     consumed_ += count;
     if (despite_stop) return count;
     free_blocks();
-    if (waker_.is_armed(writers) && consumed_ >= waker_.peer().wake_at_consumed.load())
-        [[unlikely]] {
-        waker_.deliver(writers);
-    }
+    wake_writers();
     return count;
 }
 
@@ -162,9 +152,7 @@ void ShmChannel::free_blocks() {
     if (inbound_.consumed.load(relaxed) != consumed_) return;
     blocks_left_ = unconsumed_.jumps();
     inbound_.blocks_left.store(blocks_left_);
-    if (waker_.is_armed(writers) && consumed_ >= waker_.peer().wake_at_consumed.load()) {
-        waker_.deliver(writers);
-    }
+    wake_writers();
 }
 
 std::size_t ShmChannel::peek(IoCursor& to, std::size_t skip, std::size_t most) {
@@ -207,10 +195,7 @@ bool ShmChannel::stops_changed() {
 }
 
 bool ShmChannel::has_news(Side side) const {
-    const std::atomic<std::uint64_t>* word = watched_.load(relaxed);
-    fetch_following_lines(word);
-    if (word->load(relaxed) != expected_.load(relaxed)) return true;
-    if (waker_.own().stop_count.load(relaxed) != stops_seen_.load(relaxed)) return true;
+    if (watch().arrived() || has_new_stops()) return true;
     if ((side & writers) != 0) {
         const std::uint64_t target = target_.load(relaxed);
         if (target != no_target && outbound_.consumed.load(relaxed) >= target) return true;

@@ -26,6 +26,35 @@ public:
     Message receive() override;
     void release() override {}
 
+    // For Endpoint's quick calls. They decline if the peer has stopped anything.
+    template <class WriteHeader>
+    [[gnu::always_inline]] bool post_whole(std::size_t header, WriteHeader write_header,
+                                           const IoCursor& payload) {
+        if (has_new_stops() || !writer_.post_whole(header, write_header, payload)) return false;
+        waker_.wake(readers);
+        return true;
+    }
+    [[gnu::always_inline]] Message lone_message(std::size_t room) {
+        return has_new_stops() || broken_ || received_ != consumed_ ? Message{}
+                                                                    : scan_.lone_message(room);
+    }
+    [[gnu::always_inline]] bool consume_lone(const Message& message, IoCursor to) {
+        std::uint64_t expected = consumed_;
+        if (!inbound_.consumed.compare_exchange_strong(expected, consumed_ + message.payload))
+            return false;
+        to.scatter(message.bytes.last(message.payload).data(), message.payload);
+        received_ = consumed_ += message.payload;
+        scan_.pass();
+        watched_.store(scan_.watched(), std::memory_order_relaxed);
+        wake_writers();
+        return true;
+    }
+    // Needs no lock.
+    [[nodiscard]] Watch watch() const {
+        return {watched_.load(std::memory_order_relaxed),
+                expected_.load(std::memory_order_relaxed)};
+    }
+
     std::optional<Region> expose(Bytes buffer, Access access) override;
     std::optional<std::size_t> revoke(Access access) override { return copy_.revoke(access); }
     void start_read(const Region& remote, std::size_t offset, Bytes local, bool may_lend) override;
@@ -64,6 +93,16 @@ private:
     bool trim() override;
     [[nodiscard]] bool wants_trim() const override { return writer_.wants_trim(); }
 
+    [[nodiscard]] bool has_new_stops() const {
+        return waker_.own().stop_count.load(std::memory_order_relaxed) !=
+               stops_seen_.load(std::memory_order_relaxed);
+    }
+    // For a caller whose last store was a full fence.
+    void wake_writers() {
+        if (waker_.is_armed(writers) && consumed_ >= waker_.peer().wake_at_consumed.load())
+            [[unlikely]]
+            waker_.deliver(writers);
+    }
     unsigned stop(LaneState& lane, unsigned bits);
     std::size_t walk(Cursor& cursor, IoCursor* to, std::size_t count);
     void free_blocks();

@@ -19,6 +19,8 @@ constexpr Duration retirement = std::chrono::seconds{1};
 
 constinit os::Lock hub_lock;
 constinit Hub* the_hub = nullptr;
+// Lets open() answer without the lock, which setting up a queue pair holds for milliseconds.
+constinit std::atomic<bool> is_open{false};
 
 }  // namespace
 
@@ -35,6 +37,7 @@ bool Hub::possible() noexcept {
 }
 
 Failure Hub::open() {
+    if (is_open) return Failure::none;
     const Locked locked;
     if (the_hub != nullptr) return Failure::none;
     if (!possible()) return Failure::no_rdma;
@@ -42,8 +45,10 @@ Failure Hub::open() {
     if (!load_libraries()) return Failure::no_rdma;
     auto hub = std::make_unique<Hub>();
     const Failure failure = hub->start();
-    if (failure == Failure::none) the_hub = hub.release();
-    return failure;
+    if (failure != Failure::none) return failure;
+    the_hub = hub.release();
+    is_open = true;
+    return Failure::none;
 }
 
 Failure Hub::start() {
@@ -187,6 +192,7 @@ void Hub::after_fork_in_parent() noexcept { hub_lock.unlock(); }
 void Hub::after_fork_in_child() noexcept {
     hub_lock.reset();
     the_hub = nullptr;
+    is_open = false;
     ++generation;
 }
 

@@ -48,7 +48,8 @@ private:
 // Calls on one endpoint, each with a guard zone after the part of its buffer that it offers.
 class Application {
 public:
-    Application(Endpoint& endpoint, Script& script) : endpoint_{endpoint}, script_{script} {}
+    Application(Endpoint& endpoint, fabric::Channel& channel, Script& script)
+        : endpoint_{endpoint}, channel_{channel}, script_{script} {}
 
     void act() {
         now_ += std::chrono::microseconds{script_.size()};
@@ -72,6 +73,7 @@ private:
         if (!send_) {
             const std::size_t size = script_.size();
             send_.emplace(size, script_.below(4) != 0);
+            if (send_quickly(endpoint_, channel_, send_->call.bytes)) return send_.reset();
         }
         endpoint_.send(send_->call, now_);
         if (!source.holds(send_->call)) send_.reset();
@@ -85,6 +87,7 @@ private:
             receive_->call.bytes = {&receive_->part, size};
             receive_->call.peek = script_.below(8) == 0;
             receive_->call.discard = script_.below(8) == 0;
+            if (receive_quickly(endpoint_, channel_, receive_->call.bytes)) return end_receive();
         }
         transfer::ReceiveCall& call = receive_->call;
         const std::size_t room = call.bytes.remaining();
@@ -122,6 +125,7 @@ private:
     }
 
     Endpoint& endpoint_;
+    fabric::Channel& channel_;
     Script& script_;
     Instant now_{};
     std::optional<OwnSend> send_;
@@ -253,7 +257,7 @@ Fault send_bad_messages(ConstBytes bytes) {
     endpoint.sink().invite();
     Forger forger{pair->end(1), script};
     if (script.below(16) != 1) forger.greet();
-    Application application{endpoint, script};
+    Application application{endpoint, pair->end(0), script};
     while (!script.over() && endpoint.fault() == Fault::none) {
         if (script.below(4) == 0) forger.act();
         for (std::size_t steps = script.below(8); steps > 0; --steps) pair->step();
@@ -266,8 +270,8 @@ Fault scribble_on_segment(ConstBytes bytes) {
     Script script{bytes};
     ShmPair pair{copy_target()};
     Connection connection{pair, script.mode()};
-    Application ours{connection[0], script};
-    Application theirs{connection[1], script};
+    Application ours{connection[0], pair.end(0), script};
+    Application theirs{connection[1], pair.end(1), script};
     while (!script.over()) {
         const std::size_t choice = script.below(8);
         if (choice == 0) {

@@ -29,13 +29,17 @@ private:
     Step attempt() override {
         Step step{Step::Kind::blocked};
         if (!past_seam()) end_.endpoint.poll();
-        if (past_seam()) step = end_.endpoint.receive(call_);
+        if (past_seam()) step = receives_quickly() ? Step{} : end_.endpoint.receive(call_);
         note_progress();
         if (step.kind != Step::Kind::done && read_tcp()) return attempt_again();
         if (step.kind != Step::Kind::blocked) return step;
         if (moved_ > 0 && !wants_all_) return {};
         if (past_seam()) sink_.offer(call_);
         return step;
+    }
+    bool receives_quickly() {
+        return moved_ == 0 && !call_.peek && !call_.discard && !world_.random.one_in(3) &&
+               end_.tap.receive_quickly(end_.endpoint, call_.bytes);
     }
     Step attempt_again() { return call_.bytes.empty() || !wants_all_ ? Step{} : attempt(); }
 

@@ -35,6 +35,21 @@ std::size_t ShmPair::resident_bytes() const {
     return page * static_cast<std::size_t>(std::count(pages.begin(), pages.end(), 1));
 }
 
+bool send_quickly(transfer::Endpoint& endpoint, fabric::Channel& channel, IoCursor& bytes) {
+    auto* shared = dynamic_cast<shm::ShmChannel*>(&channel);
+    if (shared == nullptr || bytes.empty() || !endpoint.send_quickly(*shared, bytes)) return false;
+    bytes.advance(bytes.remaining());
+    return true;
+}
+
+bool receive_quickly(transfer::Endpoint& endpoint, fabric::Channel& channel, IoCursor& bytes) {
+    auto* shared = dynamic_cast<shm::ShmChannel*>(&channel);
+    const std::size_t count = shared != nullptr ? endpoint.receive_quickly(*shared, bytes, 1) : 0;
+    expect(count <= bytes.remaining(), "a receive ran past its buffer");
+    bytes.advance(count);
+    return count > 0;
+}
+
 std::unique_ptr<Pair> connect_shm(std::uint64_t /*seed*/) { return std::make_unique<ShmPair>(); }
 
 }  // namespace sdp::sim

@@ -8,6 +8,7 @@
 #include "fabric/shm/shm_channel.h"
 #include "os/bell.h"
 #include "test/sim/pair.h"
+#include "transfer/endpoint.h"
 
 namespace sdp::sim {
 
@@ -28,5 +29,9 @@ private:
     Bytes segment_;
     std::array<std::unique_ptr<fabric::shm::ShmChannel>, 2> ends_;
 };
+
+// The endpoint's quick calls, if its channel is on shared memory. They move the cursor.
+bool send_quickly(transfer::Endpoint& endpoint, fabric::Channel& channel, IoCursor& bytes);
+bool receive_quickly(transfer::Endpoint& endpoint, fabric::Channel& channel, IoCursor& bytes);
 
 }  // namespace sdp::sim

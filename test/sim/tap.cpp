@@ -1,6 +1,8 @@
 // What the tap does besides passing calls on.
 #include "test/sim/tap.h"
 
+#include "test/sim/shm_pair.h"
+
 namespace sdp::sim {
 
 using transfer::Mid;
@@ -11,12 +13,27 @@ Tap::Tap(Channel& inner, Random& random, std::size_t refusal_odds, Crossings& cr
     store_ = inner.store();
 }
 
+void Tap::note_sent(Mid mid, bool counts) {
+    if (counts) last_sent_[mid] = sent_.size();
+    sent_.push_back({mid, counts, received_});
+}
+
+bool Tap::send_quickly(transfer::Endpoint& endpoint, IoCursor& bytes) {
+    if (!sim::send_quickly(endpoint, inner_, bytes)) return false;
+    note_sent(Mid::data, true);
+    return true;
+}
+
+bool Tap::receive_quickly(transfer::Endpoint& endpoint, IoCursor& bytes) {
+    if (!sim::receive_quickly(endpoint, inner_, bytes)) return false;
+    note_crossings(peer_->sent_[received_++]);
+    return true;
+}
+
 void Tap::post(std::size_t header, std::size_t payload, fabric::Side wake) {
     preempt_();
     const auto mid = static_cast<Mid>(reserved_[0]);
-    const bool counts = mid != Mid::data || payload > 0;
-    if (counts) last_sent_[mid] = sent_.size();
-    sent_.push_back({mid, counts, received_});
+    note_sent(mid, mid != Mid::data || payload > 0);
     inner_.post(header, payload, wake);
     preempt_();
 }

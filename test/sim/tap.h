@@ -6,7 +6,7 @@
 
 #include "test/sim/pair.h"
 #include "test/sim/random.h"
-#include "transfer/wire.h"
+#include "transfer/endpoint.h"
 
 namespace sdp::sim {
 
@@ -28,6 +28,10 @@ public:
     [[nodiscard]] bool exposes(fabric::Access access) const {
         return exposed_[static_cast<unsigned>(access)] > 0;
     }
+
+    // The endpoint's quick calls, which go round the tap. They decline on other fabrics than shm.
+    bool send_quickly(transfer::Endpoint& endpoint, IoCursor& bytes);
+    bool receive_quickly(transfer::Endpoint& endpoint, IoCursor& bytes);
 
     Bytes reserve(std::size_t header, std::size_t payload) override {
         return reserved_ = inner_.reserve(header, payload);
@@ -64,6 +68,7 @@ private:
         bool counts;
         std::size_t received_before;
     };
+    void note_sent(transfer::Mid mid, bool counts);
     void note_crossings(const Sent& arrived);
 
     Channel& inner_;

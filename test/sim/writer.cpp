@@ -21,6 +21,7 @@ private:
     void begin(IoCursor bytes, bool may_wait) override {
         world_.random.fill(buffer_);
         call_ = {.bytes = bytes, .may_wait = may_wait};
+        tries_quickly_ = !world_.random.one_in(3);
         --stream_.sends_left;
         ++stream_.sends_under_way;
     }
@@ -29,7 +30,9 @@ private:
     Step attempt() override {
         Step step{Step::Kind::blocked};
         if (source_.opened()) {
-            step = end_.endpoint.send(call_, world_.now);
+            const bool quick = std::exchange(tries_quickly_, false) &&
+                               end_.tap.send_quickly(end_.endpoint, call_.bytes);
+            step = quick ? Step{} : end_.endpoint.send(call_, world_.now);
             note_progress();
         }
         if (step.kind == Step::Kind::done || !on_tcp()) return step;
@@ -70,6 +73,7 @@ private:
     Stream& stream_;
     transfer::Source& source_;
     transfer::SendCall call_;
+    bool tries_quickly_ = false;
 };
 
 }  // namespace
