@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import report
+import verbs_counts
 from probes import Probe
 from results import Results
 from rig import Failure, Rig, set_up
@@ -47,6 +48,8 @@ def parse_arguments() -> argparse.Namespace:
                         help="rewrite the tables in docs/performance.md")
     parser.add_argument("--plots", action="store_true",
                         help="only redraw docs/modes-early.png and docs/modes-late.png")
+    parser.add_argument("--verbs", action="store_true",
+                        help="only count what a message costs on RDMA, in the lab")
     arguments = parser.parse_args()
     if arguments.rounds is not None and not 1 <= arguments.rounds <= 99:
         parser.error("--rounds must be from 1 to 99")
@@ -120,6 +123,10 @@ def main() -> int:
     if arguments.list:
         for name, title in {row.name: row.title for row in rows}.items():
             print(f"{name:20}{title}")
+        return 0
+
+    if arguments.verbs:
+        verbs_counts.print_table(BUILD / "libsdp.so")
         return 0
 
     if arguments.load:
