@@ -81,6 +81,9 @@ public:
     virtual Bytes reserve(std::size_t header, std::size_t payload) = 0;
     // Sends what was reserved, after every earlier Write. `wake` says whom the peer must wake.
     virtual void post(std::size_t header, std::size_t payload, Side wake) = 0;
+    // The next post() begins or ends a stream, so the channel's destruction must let it leave
+    // first.
+    virtual void insist_on_next() {}
     // The next message, in order. Its bytes are valid until the next call of receive() or
     // release(), and the peer may be changing them: read each once.
     virtual Message receive() = 0;

@@ -211,6 +211,7 @@ private:
         const Bytes space = channel_->reserve(sizeof message, 0);
         if (space.empty()) return;  // the channel is broken, which confirm() finds
         std::memcpy(space.data(), &message, sizeof message);
+        channel_->insist_on_next();
         channel_->post(sizeof message, 0, fabric::both_sides);
     }
 

@@ -38,7 +38,9 @@ bool Link::transmit(Mid mid, const Body& body, ConstBytes payload, CreditsNeeded
     encode(space.data() + bsdh_size, mid, body);
     std::copy(payload.begin(), payload.end(), space.data() + header);
     encode(space.data(), credits_.stamp(mid, space.size()));
-    channel_.post(header, payload.size(), whom_it_wakes(mid));
+    const fabric::Side wake = whom_it_wakes(mid);
+    if (wake == fabric::both_sides && mid != Mid::srcavail) channel_.insist_on_next();
+    channel_.post(header, payload.size(), wake);
     return true;
 }
 

@@ -252,14 +252,14 @@ void VerbsChannel::post(std::size_t header, std::size_t payload, Side wake) {
     if (payload == 0 && (wake & writers) != 0 && read_.registration && !read_.done) {
         request.send_flags |= IBV_SEND_FENCE;
     }
-    // What concerns both sides begins or ends a stream, and linger() waits for it.
-    if (wake == both_sides) last_awaited_ = window_.posted();
+    const bool awaited = std::exchange(insists_, false);
+    if (awaited) last_awaited_ = window_.posted();
     // The first Send after a quiet spell makes the event that sets watch_path() going again.
     const bool ends_quiet =
         probe_time_ == never && peer_beacon_ && arrived_ + window_.posted() == traffic_at_probe_;
     // siw lends an unsignalled Send's pages to TCP, where they outlive any later completion.
     const bool might_be_lent = entry.length >= smallest_page && device_->is_iwarp();
-    if (wake == both_sides || ends_quiet || might_be_lent) request.send_flags |= IBV_SEND_SIGNALED;
+    if (awaited || ends_quiet || might_be_lent) request.send_flags |= IBV_SEND_SIGNALED;
     submit(request, is_inline ? 0 : entry.length);
 }
 

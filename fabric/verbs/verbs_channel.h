@@ -31,6 +31,7 @@ public:
 
     Bytes reserve(std::size_t header, std::size_t payload) override;
     void post(std::size_t header, std::size_t payload, Side wake) override;
+    void insist_on_next() override { insists_ = true; }
     Message receive() override;
     void release() override;
     std::optional<Region> expose(Bytes buffer, Access access) override;
@@ -110,6 +111,7 @@ private:
     SendWindow window_;
     std::byte* reserved_ = nullptr;
     std::array<std::byte, most_inline_bytes> inline_message_{};
+    bool insists_ = false;
     bool wants_room_ = false;
     bool room_came_ = false;
     std::optional<std::uint64_t> last_awaited_;

@@ -37,6 +37,7 @@ public:
         return reserved_ = inner_.reserve(header, payload);
     }
     void post(std::size_t header, std::size_t payload, fabric::Side wake) override;
+    void insist_on_next() override { inner_.insist_on_next(); }
     fabric::Message receive() override;
     void release() override { inner_.release(); }
 

@@ -177,6 +177,7 @@ TEST_CASE("a key opens exactly its buffer, one way, until it is revoked", "[.ver
 TEST_CASE("messages that came before the peer left still count", "[.verbs]") {
     sim::VerbsPair pair;
     std::ranges::fill(pair.end(0).reserve(16, 0), std::byte{7});
+    pair.end(0).insist_on_next();
     pair.end(0).post(16, 0, fabric::both_sides);
     pair.destroy(0);
     REQUIRE(eventually([&] { return !pair.end(1).receive().bytes.empty(); }));
