@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from lab.hosts import Hosts
+from lab.hosts import Hosts, shell
 from support.build import ROOT
 
 sys.path.append(str(ROOT / "lab"))
@@ -28,6 +28,9 @@ def lab_kernel():
 @pytest.fixture(scope="package", params=PROVIDERS)
 def booted(request, lab_kernel):
     with boot(request.param, 2) as guests:
+        # On iWARP, a port that one test has left in TIME_WAIT would keep another's on TCP.
+        for guest in guests:
+            shell(guest, "echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets")
         yield Hosts(guests)
 
 

@@ -26,6 +26,7 @@ PERIOD = 1_000_003
 LARGEST_CALL = 1 << 20
 PATTERN = memoryview(random.Random(1).randbytes(PERIOD) * 3)
 PATIENCE = 90
+CROWD_PATIENCE = 500
 
 
 def record(connection):
@@ -74,10 +75,10 @@ class End:
         connection.send(b"y" if ready else b"n", socket.MSG_DONTWAIT)
         return connection.recv(1) == b"y"
 
-    def until(self, reason="none", connections=None):
+    def until(self, reason="none", connections=None, patience=PATIENCE):
         """Trades bytes until both ends are offloaded, or show the reason that each expects."""
         waiting = connections or [self.socket]
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + patience
 
         def arrived(connection):
             now = record(connection)
@@ -164,24 +165,63 @@ class End:
         os.set_inheritable(self.socket.fileno(), True)
         os.execve("/bin/sh", ["sh", "-c", f"cmp - /tmp/rest <&{self.socket.fileno()}"], {})
 
-    def crowd(self, count, at_once):
-        """Connections that send from their first moment, and go on until they are offloaded."""
-        def wave():
-            connections = [self.open() for _ in range(int(at_once))]
-            self.until(connections=connections)
-            for number, connection in enumerate(connections):
-                connection.sendall(PATTERN[number:number + 100])
-            for number, connection in enumerate(connections):
-                assert connection.recv(100, socket.MSG_WAITALL) == PATTERN[number:number + 100]
-                yield record(connection)
+    def twins(self):
+        """Two more connections, from one port to two. The client says why each is on TCP."""
+        host, port = self.address
+        if self.listener:
+            listeners = [self.listener, socket.create_server((host, port + 1000))]
             self.agree(self.socket, True)
-            for connection in connections:
-                connection.close()
+            pair = [listener.accept()[0] for listener in listeners]
+        else:
+            pair = [socket.socket(), socket.socket()]
+            for connection in pair:
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                connection.bind(("", port + 2000))
+            self.agree(self.socket, True)
+            for connection, to in zip(pair, (port, port + 1000)):
+                connection.connect((host, to))
 
+        def reasons():
+            return [] if self.listener else sorted(record(each)["reason"] for each in pair)
+        deadline = time.monotonic() + PATIENCE
+        while not self.agree(self.socket, bool(self.listener) or "port_busy" in reasons()):
+            assert time.monotonic() < deadline, reasons()
+            for connection in pair:
+                self.agree(connection, True)
+        say(reasons=reasons())
+
+    def count(self, messages, size):
+        """The client sends, one message a call. getppid marks the stretch for a tracer."""
+        self.agree(self.socket, True)
+        self.report("before")
+        os.getppid()
+        if self.listener:
+            buffer = bytearray(int(size))
+            for _ in range(int(messages)):
+                assert self.socket.recv_into(buffer, 0, socket.MSG_WAITALL) == len(buffer)
+        else:
+            for _ in range(int(messages)):
+                self.socket.sendall(PATTERN[:int(size)])
+        self.agree(self.socket, True)
+        os.getppid()
+        self.report("after")
+        self.agree(self.socket, True)
+
+    def crowd(self, count):
+        """Connections that send from their first moment, and go on until they are offloaded."""
         self.agree(self.socket, True)
         before = resources()
         self.agree(self.socket, True)
-        records = [each for _ in range(int(count) // int(at_once)) for each in wave()]
+        connections = [self.open() for _ in range(int(count))]
+        self.until(connections=connections, patience=CROWD_PATIENCE)
+        for number, connection in enumerate(connections):
+            connection.sendall(PATTERN[number:number + 100])
+        for number, connection in enumerate(connections):
+            assert connection.recv(100, socket.MSG_WAITALL) == PATTERN[number:number + 100]
+        records = [record(connection) for connection in connections]
+        self.agree(self.socket, True)
+        for connection in connections:
+            connection.close()
         deadline = time.monotonic() + PATIENCE
         while (after := resources()) != before and time.monotonic() < deadline:
             time.sleep(0.2)

@@ -67,10 +67,10 @@ class Hosts:
         await_output(listening, "listening")
         return listening, start(self.client, client_prefix, "connect", client, client_env)
 
-    def converse(self, *arguments, **options):
+    def converse(self, *arguments, seconds=SECONDS, **options):
         """As connect, but waits for both ends and returns what they reported."""
         jobs = self.connect(*arguments, **options)
-        statuses = [job.wait(SECONDS) for job in jobs]
+        statuses = [job.wait(seconds) for job in jobs]
         assert statuses == [0, 0], "\n".join(job.stdout + job.stderr for job in jobs)
         return [facts(job) for job in jobs]
 

@@ -52,6 +52,11 @@ def test_no_peer_if_the_other_end_runs_without_the_library(hosts):
     assert server["record"]["received"]["tcp"] >= MIB
 
 
+def test_port_busy_if_two_connections_share_a_port(hosts):
+    _, client = hosts.converse("twins", "twins", server_env={})
+    assert client["reasons"].count("port_busy") == 1
+
+
 def limited(kibibytes):
     return f"prlimit --memlock={kibibytes << 10} {UNPRIVILEGED}"
 

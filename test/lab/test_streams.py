@@ -42,6 +42,25 @@ def test_small_sends_are_rarely_signalled(hosts):
     assert counters["receiver_not_ready"] == 0
 
 
+@pytest.mark.parametrize("mode", ["srcavail", "sinkavail"])
+def test_zero_copy_costs_what_the_protocol_needs(hosts, mode):
+    env = library(mode=mode)
+    steps = "until count:100:65536"
+    ends = hosts.converse(steps, steps, env, env)
+    spent = {name: sum(end["after"][name] - end["before"][name] for end in ends)
+             for name in ("work_requests", "signalled", "registrations", "adverts", "cancels")}
+    print(spent)
+    # An advertisement, a Read or Write, and a report. The spare ones are for cancels, for probes of
+    # the path, and for the signal that frees the send queue.
+    adverts = spent["adverts"]
+    assert spent["registrations"] <= 2 * adverts + 1
+    moved = ends[1]["after"]["sent"]
+    copied = (moved["bcopy"] - ends[1]["before"]["sent"]["bcopy"]) // 4096
+    assert moved[mode] > 0
+    assert spent["work_requests"] <= 3.2 * adverts + copied + 2 * spent["cancels"] + 5
+    assert spent["signalled"] <= 1.2 * adverts + copied + 5
+
+
 def test_bytes_unread_at_the_senders_exit_are_replayed(hosts):
     server, client = hosts.connect("until report pause receive", "until send:60000 report")
     assert by_rdma(facts(client)["record"]["sent"]) >= 60000
@@ -69,14 +88,15 @@ def test_closing_on_unread_bytes_resets(hosts):
     assert client["ending"] == "reset"
 
 
+@pytest.mark.deadline(900)
 def test_many_connections_that_send_at_once(hosts):
     count = 1000
     # With one processor for all, the accepting end gets about a quarter of it.
     one_cpu = "taskset -c 0"
     for _ in range(3):
         hosts.server.start([*one_cpu.split(), "sh", "-c", "while :; do :; done"])
-    steps = f"until crowd:{count}:{count}"
-    for end in hosts.converse(steps, steps, server_prefix=one_cpu):
+    steps = f"until crowd:{count}"
+    for end in hosts.converse(steps, steps, server_prefix=one_cpu, seconds=800):
         assert end["by_rdma"] == count
         assert end["not_ready"] == 0
         assert end["after"] == end["before"]

@@ -54,3 +54,8 @@ def test_a_link_that_goes_down(hosts):
     shell(hosts.client, "ip link set $LAB_NETDEV down")
     assert_reset_after_rdma(sink)
     assert facts(source, RESET_SECONDS)["ending"] == "reset"
+
+    shell(hosts.client, "ip link set $LAB_NETDEV up; "
+                        "until busybox ping -c 1 -W 1 $LAB_PEER; do sleep 1; done")
+    server, _ = hosts.converse(f"until receive:{MIB} report send:1", f"until send:{MIB} receive:1")
+    assert by_rdma(server["record"]["received"]) >= MIB
