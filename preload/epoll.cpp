@@ -1,5 +1,6 @@
 // The epoll calls.
 #include "preload/epoll_set.h"
+#include "preload/on_jump.h"
 #include "preload/startup.h"
 #include "preload/tracking.h"
 
@@ -23,6 +24,41 @@ EpollSet* use_set(int fd) {
     return set;
 }
 
+// One thread's wait on a set. It ends also if the thread is cancelled or jumps away.
+class Waiter {
+public:
+    Waiter(EpollSet& set, int fd) : set_{set} {
+        const Guard guard;
+        this_thread.handled.store(0, std::memory_order_relaxed);
+        holds_ = set.hold(fd);
+        in_kernel_ = holds_ && set.begin_kernel_wait();
+    }
+    Waiter(const Waiter&) = delete;
+    Waiter& operator=(const Waiter&) = delete;
+    ~Waiter() noexcept(false) { end(this); }
+
+    [[nodiscard]] bool holds() const { return holds_; }
+    [[nodiscard]] bool in_kernel() const { return in_kernel_; }
+    // It needs a Guard.
+    void leave_kernel() {
+        if (std::exchange(in_kernel_, false) && pid_ == own_pid()) set_.end_kernel_wait();
+    }
+
+private:
+    static void end(void* pointer) {
+        Waiter& self = *static_cast<Waiter*>(pointer);
+        const Guard guard;
+        self.leave_kernel();
+        if (std::exchange(self.holds_, false) && self.pid_ == own_pid()) self.set_.release();
+    }
+
+    EpollSet& set_;
+    const int pid_ = own_pid();  // a child that a handler forks starts with no waiters
+    bool holds_ = false;
+    bool in_kernel_ = false;
+    OnJump on_jump_{end, this};
+};
+
 template <class Native>
 int wait_with(int fd, epoll_event* array, int capacity, Timeout timeout, const sigset_t* mask,
               Native native) {
@@ -30,13 +66,13 @@ int wait_with(int fd, epoll_event* array, int capacity, Timeout timeout, const s
     if (set == nullptr || array == nullptr || capacity <= 0) return native();
     const std::span events{array, static_cast<std::size_t>(capacity)};
     std::span<epoll_event> from_kernel;
-    if (set->begin_kernel_wait()) {
-        struct Waiting {
-            EpollSet& set;
-            ~Waiting() { set.end_kernel_wait(); }
-        } const waiting{*set};
+    Waiter waiter{*set, fd};
+    if (!waiter.holds()) return native();
+    // Unlike poll, epoll looks for signals only if it may sleep.
+    const bool may_sleep = !timeout.immediate();
+    if (waiter.in_kernel()) {
         // A socket may offload meanwhile, and then the wait goes on here.
-        if (!timeout.immediate()) timeout.deadline();
+        if (may_sleep) timeout.deadline();
         const int count = native();
         if (count <= 0) return count;
         from_kernel = events.first(static_cast<std::size_t>(count));
@@ -45,9 +81,14 @@ int wait_with(int fd, epoll_event* array, int capacity, Timeout timeout, const s
     long result = 0;
     {
         const Guard guard;
-        result = set->wait(fd, events, set->filter(from_kernel), timeout, mask);
+        waiter.leave_kernel();
+        // But for our token, the kernel's wait would have ended with that signal.
+        const bool interrupted = may_sleep && interrupts_wait(this_thread.handled, mask);
+        if (interrupted) timeout = Timeout::from_milliseconds(0);
+        result = set->wait(events, set->filter(from_kernel), timeout, mask);
+        if (interrupted && result == 0) result = -EINTR;
     }
-    return finish_wait(result, mask);
+    return finish_wait(result, may_sleep ? mask : nullptr);
 }
 
 }  // namespace

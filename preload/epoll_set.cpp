@@ -47,6 +47,7 @@ EpollSet* EpollSet::create(int fd) {
         }
     }
     set->descriptors_ = 1;
+    set->holders_ = 1;
     set->fd_ = fd;
     set->nested_ = set->inherited_ = false;
     set->refusal_ = Reason::none;
@@ -70,7 +71,35 @@ void EpollSet::drop_descriptor(int fd, bool still_open) {
             return;
         }
     }
-    clear(still_open);
+    if (!still_open) fd_ = -1;
+    if (int alone = 1; holders_.compare_exchange_strong(alone, 0)) return clear();
+    if (still_open) own_fd_.duplicate(fd);
+    fd_ = -1;
+    release();
+}
+
+bool EpollSet::hold(int fd) {
+    for (int count = holders_; count > 0;) {
+        if (!holders_.compare_exchange_weak(count, count + 1)) continue;
+        if (table::at(fd).set() == this) return true;
+        release();
+        break;
+    }
+    return false;
+}
+
+void EpollSet::release() {
+    if (--holders_ == 0) clear();
+}
+
+// Another thread may close the descriptor just as it is used, and has then named its successor.
+template <class Call>
+long EpollSet::with_fd(Call call) const {
+    for (;;) {
+        const int used = fd();
+        const long result = call(used);
+        if (result >= 0 || result == -EINTR || used == fd()) return result;
+    }
 }
 
 template <class Action>
@@ -83,8 +112,7 @@ void EpollSet::each_interest(Action action) {
     });
 }
 
-void EpollSet::clear(bool still_open) {
-    if (!still_open) fd_ = -1;
+void EpollSet::clear() {
     // A relative may go on using the kernel's set, so it must hold none of our tokens.
     each_interest([](Interest& interest) {
         if (interest.deleted() && !interest.foreign()) return interest.withdraw();
@@ -96,6 +124,7 @@ void EpollSet::clear(bool still_open) {
         const std::lock_guard hold{inbox_lock_};
         bell_.close();
     }
+    own_fd_.close();
     in_use_ = false;
 }
 
@@ -129,6 +158,7 @@ void EpollSet::after_fork_in_child() {
         set->inbox_lock_.reset();
         set->hot_ = set->inbox_ = {};
         set->tokens_ = set->sleepers_ = 0;
+        set->holders_ = set->descriptors_ > 0 ? 1 : 0;
         set->has_mail_ = set->any_hot_ = false;
         set->inherited_ = set->interests_ > 0;
     }
@@ -190,7 +220,7 @@ bool EpollSet::open_bell(const Connection& connection) {
     epoll_event event{};
     event.events = EPOLLIN | EPOLLET;
     event.data.u64 = token_for(os::Bell::no_cookie);
-    if (bell_.open() && os::sys(SYS_epoll_ctl, fd_.load(), EPOLL_CTL_ADD, bell_.fd(), &event) == 0)
+    if (bell_.open() && os::sys(SYS_epoll_ctl, fd(), EPOLL_CTL_ADD, bell_.fd(), &event) == 0)
         return true;
     bell_.close();
     return false;
@@ -236,6 +266,8 @@ std::size_t EpollSet::filter(std::span<epoll_event> events) {
             heat(cookie, event.events);
         }
     }
+    // A program may look at a cleared event without heeding the count.
+    std::ranges::fill(events.subspan(kept), epoll_event{});
     return kept;
 }
 
@@ -268,10 +300,12 @@ EpollSet::Scan EpollSet::scan(std::span<epoll_event> events, std::size_t found, 
     return result;
 }
 
-long EpollSet::ask_kernel(int fd, std::span<epoll_event> events, std::size_t found) {
+long EpollSet::ask_kernel(std::span<epoll_event> events, std::size_t found) {
     for (bool more = true; more && found < events.size();) {
         const std::span<epoll_event> room = events.subspan(found);
-        const long count = os::sys(SYS_epoll_pwait, fd, room.data(), room.size(), 0, nullptr, 0);
+        const long count = with_fd([room](int fd) {
+            return os::sys(SYS_epoll_pwait, fd, room.data(), room.size(), 0, nullptr, 0);
+        });
         if (count < 0) return found > 0 ? static_cast<long>(found) : count;
         const std::size_t kept = filter(room.first(static_cast<std::size_t>(count)));
         found += kept;
@@ -281,26 +315,25 @@ long EpollSet::ask_kernel(int fd, std::span<epoll_event> events, std::size_t fou
     return static_cast<long>(found);
 }
 
-long EpollSet::gather(int fd, std::span<epoll_event> events, std::size_t found, Pass pass,
+long EpollSet::gather(std::span<epoll_event> events, std::size_t found, Pass pass,
                       bool with_kernel) {
     const std::size_t given = found;
     // The two take turns to go first, so that neither starves the other when the array is full.
     if (with_kernel && crowded_.load(std::memory_order_relaxed) && waits_ % 2 == 0) {
         found = scan(events, found, pass).found;
-        if (found > given) return ask_kernel(fd, events, found);
+        if (found > given) return ask_kernel(events, found);
     }
     if (with_kernel) {
-        const long count = ask_kernel(fd, events, found);
+        const long count = ask_kernel(events, found);
         if (count < 0) return count;
         found = static_cast<std::size_t>(count);
     }
     const Scan scanned = scan(events, found, pass);
-    return scanned.ask_kernel && found == 0 ? ask_kernel(fd, events, scanned.found)
+    return scanned.ask_kernel && found == 0 ? ask_kernel(events, scanned.found)
                                             : static_cast<long>(scanned.found);
 }
 
-long EpollSet::sleep(int fd, std::span<epoll_event> events, Timeout& timeout,
-                     const sigset_t* mask) {
+long EpollSet::sleep(std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask) {
     struct Asleep {
         EpollSet& set;
         ~Asleep() { set.end_kernel_wait(); }
@@ -309,32 +342,34 @@ long EpollSet::sleep(int fd, std::span<epoll_event> events, Timeout& timeout,
     {
         ++sleepers_;
         const Asleep asleep{*this};
-        if (!has_mail_ && !any_hot_) count = sleep_in_epoll(fd, events, timeout.deadline(), mask);
+        if (!has_mail_ && !any_hot_) {
+            count = with_fd(
+                [&](int fd) { return sleep_in_epoll(fd, events, timeout.deadline(), mask); });
+        }
     }
     if (count < 0) return count;
-    return gather(fd, events, filter(events.first(static_cast<std::size_t>(count))), Pass::look,
-                  false);
+    return gather(events, filter(events.first(static_cast<std::size_t>(count))), Pass::look, false);
 }
 
-long EpollSet::wait(int fd, std::span<epoll_event> events, std::size_t found, Timeout& timeout,
+long EpollSet::wait(std::span<epoll_event> events, std::size_t found, Timeout& timeout,
                     const sigset_t* mask) {
     pthread_testcancel();
     waits_.store(waits_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    long count = gather(fd, events, found, Pass::look, found == 0);
+    long count = gather(events, found, Pass::look, found == 0);
     const Duration longest = std::chrono::microseconds{spin_us_.load(std::memory_order_relaxed)};
     Spin spin;
     for (std::uint32_t looks = 1; count == 0 && !timeout.immediate(); ++looks) {
-        if (signal_parked()) return -EINTR;
+        if (signal_parked(mask)) return -EINTR;
         if (any_hot_ && spin.go_on(this_thread.poll_spin, longest, looks_per_clock_reading)) {
             os::relax();
             const bool with_kernel = looks % looks_per_kernel_look == 0;
-            count = gather(fd, events, 0, Pass::look, with_kernel);
+            count = gather(events, 0, Pass::look, with_kernel);
             if (with_kernel && timeout.expired()) break;
             continue;
         }
-        count = gather(fd, events, 0, Pass::last_look, false);
-        if (count == 0) count = sleep(fd, events, timeout, mask);
-        if (count == 0 && !signal_parked() && timeout.expired()) break;
+        count = gather(events, 0, Pass::last_look, false);
+        if (count == 0) count = sleep(events, timeout, mask);
+        if (count == 0 && !signal_parked(mask) && timeout.expired()) break;
     }
     if (count > 0) spin.succeeded();
     crowded_.store(static_cast<std::size_t>(count) == events.size(), std::memory_order_relaxed);

@@ -44,15 +44,18 @@ public:
         if (nested_ && tokens_ > 0) keep_readable();
     }
 
-    // Whether the kernel's own wait will do. If so, end_kernel_wait() must follow. Neither needs a
-    // Guard.
+    // As in the kernel, a wait keeps the set alive past its last close. False if `fd` is closed
+    // already; else release() must follow.
+    bool hold(int fd);
+    void release();
+    // Whether the kernel's own wait will do. If so, end_kernel_wait() must follow.
     bool begin_kernel_wait();
     void end_kernel_wait() { sleepers_.fetch_sub(1); }
     static bool is_token(const epoll_event& event);
     // Acts on our tokens among the kernel's events, and returns how many others there are.
     std::size_t filter(std::span<epoll_event> events);
     // `found` events are in the array already.
-    long wait(int fd, std::span<epoll_event> events, std::size_t found, Timeout& timeout,
+    long wait(std::span<epoll_event> events, std::size_t found, Timeout& timeout,
               const sigset_t* mask);
 
     // With the connection's lock held.
@@ -83,17 +86,19 @@ private:
     };
 
     Scan scan(std::span<epoll_event> events, std::size_t found, Pass pass);
-    long ask_kernel(int fd, std::span<epoll_event> events, std::size_t found);
-    long gather(int fd, std::span<epoll_event> events, std::size_t found, Pass pass,
-                bool with_kernel);
-    long sleep(int fd, std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask);
+    long ask_kernel(std::span<epoll_event> events, std::size_t found);
+    long gather(std::span<epoll_event> events, std::size_t found, Pass pass, bool with_kernel);
+    long sleep(std::span<epoll_event> events, Timeout& timeout, const sigset_t* mask);
     void keep_readable();
     void enqueue(Interest& interest);
     void heat(std::uint32_t cookie, std::uint32_t kernel_events);
     void hear_bell();
     bool open_bell(const Connection& connection);
     void disown_inherited();
-    void clear(bool still_open);
+    void clear();
+    [[nodiscard]] int fd() const { return own_fd_ ? own_fd_.get() : fd_.load(); }
+    template <class Call>
+    long with_fd(Call call) const;
     template <class Action>
     void each_interest(Action action);
 
@@ -108,6 +113,8 @@ private:
     int descriptors_ = 0;
 
     std::atomic<int> fd_{-1};
+    os::OwnFd own_fd_;             // stands in for the application's last, for those who still wait
+    std::atomic<int> holders_{0};  // the waiters, and one for all the descriptors
     std::atomic<int> interests_{0};
     std::atomic<int> tokens_{0};  // interests that the kernel cannot answer for
     std::atomic<int> sleepers_{0};

@@ -43,7 +43,7 @@ void Interest::destroy() {
 }
 
 void Interest::withdraw() {
-    tell_kernel(set_.fd_, EPOLL_CTL_DEL, 0, 0);
+    tell_kernel(set_.fd(), EPOLL_CTL_DEL, 0, 0);
     destroy();
 }
 
@@ -73,7 +73,7 @@ long Interest::become_token(int epoll_fd, int operation) {
 void Interest::follow_tcp_room() {
     const bool wanted = (connection_.kernel_events(events_) & writable) != 0;
     if (!is_token_ || std::exchange(hears_tcp_room_, wanted) == wanted) return;
-    tell_kernel(set_.fd_, EPOLL_CTL_MOD, wanted ? token_events | EPOLLOUT : token_events,
+    tell_kernel(set_.fd(), EPOLL_CTL_MOD, wanted ? token_events | EPOLLOUT : token_events,
                 token_for(connection_.cookie()));
 }
 
@@ -112,7 +112,7 @@ long Interest::control(int epoll_fd, int operation, const epoll_event* event) {
 bool Interest::leave_kernel() {
     if (is_token_ || foreign()) return true;
     // Only the kernel knows whether a one-shot has fired, until the application arms it again.
-    if ((events_ & EPOLLONESHOT) != 0 || become_token(set_.fd_, EPOLL_CTL_MOD) != 0) return false;
+    if ((events_ & EPOLLONESHOT) != 0 || become_token(set_.fd(), EPOLL_CTL_MOD) != 0) return false;
     edge_ = true;
     notify();
     return true;
@@ -123,7 +123,7 @@ void Interest::return_to_kernel() {
     if (deleted_) return withdraw();
     // The kernel has no way to register as spent: it would still report a hang-up once. So that
     // report goes to the token.
-    tell_kernel(set_.fd_, EPOLL_CTL_MOD, spent_ ? EPOLLONESHOT : events_,
+    tell_kernel(set_.fd(), EPOLL_CTL_MOD, spent_ ? EPOLLONESHOT : events_,
                 spent_ ? token_for(connection_.cookie()) : data_);
     cease_to_be_token();
 }

@@ -234,6 +234,7 @@ std::optional<ssize_t> copy_file(int fd, int file, off_t* offset, std::size_t co
     if (start < 0 || buffer.data() == nullptr) return std::nullopt;
     const int saved_errno = errno;
     ssize_t done = 0;
+    this_thread.handled = 0;
     for (count = std::min(count, most_bytes); count > 0;) {
         const long got = os::sys(SYS_pread64, file, buffer.data(),
                                  std::min(count, FileBuffer::size), start + done);
@@ -244,7 +245,8 @@ std::optional<ssize_t> copy_file(int fd, int file, off_t* offset, std::size_t co
             ::send(fd, buffer.data(), static_cast<std::size_t>(got), done > 0 ? MSG_NOSIGNAL : 0);
         if (sent < 0 && done == 0) return -1;
         done += std::max<ssize_t>(sent, 0);
-        if (sent < got) break;
+        // A signal ends the whole call, even if the piece that it came in went whole.
+        if (sent < got || this_thread.handled != 0) break;
         count -= static_cast<std::size_t>(sent);
     }
     if (offset != nullptr) {

@@ -223,11 +223,9 @@ long PollCall::wait(Timeout& timeout, const sigset_t* mask) {
             spin.succeeded();
             return ready;
         }
-        if (signal_parked()) return -EINTR;
-        const bool expired = looks % looks_per_clock_reading == 0 && timeout.expired();
-        if (expired && mask == nullptr) return ask_kernel(0);
-        if (expired || !spin.go_on(this_thread.poll_spin, longest_spin_, looks_per_clock_reading))
-            break;
+        if (signal_parked(mask)) return -EINTR;
+        if (looks % looks_per_clock_reading == 0 && timeout.expired()) return ask_kernel(0);
+        if (!spin.go_on(this_thread.poll_spin, longest_spin_, looks_per_clock_reading)) break;
         os::relax();
     }
     if (!bell_) bell_.emplace();
@@ -237,7 +235,7 @@ long PollCall::wait(Timeout& timeout, const sigset_t* mask) {
         ready =
             ready > 0 ? ask_kernel(static_cast<int>(ready)) : sleep(timeout.deadline(), mask, bell);
         if (ready != 0) return ready;
-        if (signal_parked()) return -EINTR;
+        if (signal_parked(mask)) return -EINTR;
         if (timeout.expired()) return 0;
     }
 }

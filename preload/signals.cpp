@@ -24,6 +24,8 @@ bool can_be_parked(int number) {
     return number > 0 && number < NSIG && std::ranges::find(faults, number) == faults.end();
 }
 
+std::uint64_t bit_of(int number) { return std::uint64_t{1} << static_cast<unsigned>(number - 1); }
+
 void trampoline(int number, siginfo_t* info, void* context);
 
 // Blocks the signal and queues it again, so that the kernel itself delivers it later, with the
@@ -31,7 +33,7 @@ void trampoline(int number, siginfo_t* info, void* context);
 void park(int number, siginfo_t* info, ucontext_t& context) {
     const int saved_errno = errno;
     const int flags = installed_for(number).flags;
-    const std::uint64_t bit = std::uint64_t{1} << static_cast<unsigned>(number - 1);
+    const std::uint64_t bit = bit_of(number);
     os::sys(SYS_rt_sigprocmask, SIG_BLOCK, &bit, nullptr, sizeof bit);
     if ((static_cast<unsigned>(flags) & SA_RESETHAND) != 0) {
         struct sigaction action {};
@@ -57,6 +59,7 @@ void trampoline(int number, siginfo_t* info, void* context) {
     // A handler that takes one argument ignores the other two.
     installed_for(number).handler.load()(number, info, context);
     this_thread.handling = outer;
+    this_thread.handled |= bit_of(number);
 }
 
 sighandler_t install(int number, sighandler_t handler, int flags) {

@@ -43,11 +43,11 @@ private:
 };
 
 // Ends a wait that ran under a Guard, once that has gone. A signal that only the call's own mask
-// let in is pending again, and gets the same chance once more.
+// lets in may be pending, parked or never seen, and ends a wait that found nothing.
 inline int finish_wait(long result, const sigset_t* mask) {
-    if (result == -EINTR && mask != nullptr) {
+    if ((result == 0 || result == -EINTR) && mask != nullptr) {
         const timespec at_once{};
-        libc.ppoll(nullptr, nfds_t{0}, &at_once, mask);
+        if (libc.ppoll(nullptr, nfds_t{0}, &at_once, mask) < 0) result = -EINTR;
     }
     return static_cast<int>(with_errno(result));
 }

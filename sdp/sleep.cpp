@@ -37,11 +37,11 @@ long sleep_in(long number, Arguments... arguments) {
 }
 
 // The time-out to pass to the kernel. It is never null, so that parking can cut it short.
-timespec* limit_for(Instant until) {
+timespec* limit_for(Instant until, const sigset_t* mask) {
     constexpr Duration ages = std::chrono::hours{24 * 365};
     this_thread.sleep_limit = os::to_timespec(until == never ? ages : until - os::now());
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (signal_parked()) this_thread.sleep_limit = {};
+    if (signal_parked(mask)) this_thread.sleep_limit = {};
     return &this_thread.sleep_limit;
 }
 
@@ -60,15 +60,15 @@ long sleep_on_futex(std::atomic<std::uint32_t>& word, std::uint32_t expected, In
 }
 
 long sleep_in_poll(std::span<pollfd> fds, Instant until, const sigset_t* mask) {
-    return sleep_in(SYS_ppoll, fds.data(), fds.size(), limit_for(until), mask, kernel_sigset_size,
-                    0);
+    return sleep_in(SYS_ppoll, fds.data(), fds.size(), limit_for(until, mask), mask,
+                    kernel_sigset_size, 0);
 }
 
 long sleep_in_epoll(int epoll_fd, std::span<epoll_event> events, Instant until,
                     const sigset_t* mask) {
     if (has_epoll_pwait2.load(std::memory_order_relaxed)) {
         const long count = sleep_in(epoll_pwait2_number, epoll_fd, events.data(), events.size(),
-                                    limit_for(until), mask, kernel_sigset_size);
+                                    limit_for(until, mask), mask, kernel_sigset_size);
         if (count != -ENOSYS && count != -EPERM) return count;
         has_epoll_pwait2.store(false, std::memory_order_relaxed);
     }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
 #include <cstdint>
+#include <cstring>
 #include <ctime>
 
 #include "sdp/spin.h"
@@ -18,8 +20,9 @@ struct ThreadState {
     // zeroes this time-out, which the kernel reads only on entry.
     std::atomic<std::atomic<std::uint32_t>*> futex{nullptr};
     timespec sleep_limit{};
-    int handling = 0;            // the signal whose handler was entered last, and has not returned
-    bool maybe_vforked = false;  // a child that shares our memory also shares this
+    int handling = 0;  // the signal whose handler was entered last, and has not returned
+    std::atomic<std::uint64_t> handled{0};  // handlers that have returned, as a signal mask
+    bool maybe_vforked = false;             // a child that shares our memory also shares this
     SpinJudge read_spin, write_spin, transfer_spin, poll_spin;
 };
 
@@ -27,6 +30,16 @@ struct ThreadState {
 extern constinit thread_local ThreadState this_thread __attribute__((tls_model("initial-exec")));
 
 inline bool signal_parked() { return this_thread.parked.load(std::memory_order_relaxed) != 0; }
+
+// Whether any of `signals` ends a wait that has this mask of its own, or null for none.
+inline bool interrupts_wait(std::uint64_t signals, const sigset_t* mask) {
+    std::uint64_t held_off = 0;
+    if (signals != 0 && mask != nullptr) std::memcpy(&held_off, mask, sizeof held_off);
+    return (signals & ~held_off) != 0;
+}
+inline bool signal_parked(const sigset_t* mask) {
+    return interrupts_wait(this_thread.parked.load(std::memory_order_relaxed), mask);
+}
 
 // Lets the parked signals in. Their handlers may throw, exit the thread or jump away.
 void deliver_parked_signals();

@@ -1,4 +1,7 @@
 // Signals that arrive during socket calls, and socket calls made by handlers.
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+
 #include <sys/time.h>
 
 #include <atomic>
@@ -177,6 +180,85 @@ SCENARIO(jump_out_before_offload) {
     expect_on_sdp(pair.b);
     SHOW(close(pair.b.fd));
     SHOW(pair.a.recv(1));
+}
+
+// A set that believes someone to be asleep in it has every byte announced by a system call.
+SCENARIO(jump_out_of_a_wait_leaves_no_sleeper) {
+    constexpr std::uint64_t rounds = 200;
+    handle(SIGUSR1, jump_away);
+    const Epoll set;
+    interrupted([&] {
+        if (sigsetjmp(landing, 1) == 0) set.next(-1);
+    });
+    const Pair pair = warm_pair();
+    set.add(pair.b.fd, EPOLLIN | EPOLLET);
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+        pair.a.put(1);
+        set.next(pair.b.fd);
+        pair.b.take(1);
+    }
+    SHOW(set.count());
+    expect_on_sdp(pair.b);
+    CHECK(!under_library() || record_of(pair.a.fd).wakeups < rounds / 4);
+}
+
+// The library wakes for reasons of its own, such as a hand-back, and must then sleep on.
+SCENARIO(masked_signal_does_not_end_a_wait) {
+    handle(SIGUSR1, count);
+    sigset_t mask;
+    sigemptyset(&mask);
+    sigaddset(&mask, SIGUSR1);
+    for (const bool by_epoll : {false, true}) {
+        const Pair pair = warm_pair();
+        const Epoll set;
+        if (by_epoll) set.add(pair.b.fd, EPOLLIN);
+        const int before = handled;
+        Thread waiter{[&] {
+            pollfd entry{pair.b.fd, POLLIN, 0};
+            epoll_event event{};
+            SHOW(by_epoll ? epoll_pwait(set.fd, &event, 1, -1, &mask)
+                          : ppoll(&entry, 1, nullptr, &mask));
+        }};
+        waiter.await_blocked();
+        CHECK(pthread_kill(waiter.handle(), SIGUSR1) == 0);
+        CHECK(fdopen(pair.b.fd, "r") != nullptr);
+        waiter.await_blocked();
+        SHOW(handled - before);
+        pair.a.put(1);
+        waiter.join();
+        SHOW(handled - before);
+    }
+}
+
+// The ring that ended an earlier wait may still be in the bell.
+PAIR_SCENARIO(pending_signal_ends_a_poll_that_does_not_wait) {
+    handle(SIGUSR1, count);
+    sigset_t blocked;
+    sigset_t open;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &blocked, &open);
+    pollfd entry{b.fd, POLLIN, 0};
+    SHOW(poll(&entry, 1, 1));
+    a.put(1);
+    b.take(1);
+    raise(SIGUSR1);
+    const timespec at_once{};
+    SHOW(ppoll(&entry, 1, &at_once, &open));
+    SHOW(handled);
+}
+
+// In a forced mode the signal comes while a piece of the file is advertised.
+PAIR_SCENARIO(interrupted_send_file, "modes") {
+    handle(SIGUSR1, count);
+    const int file = memfd_create("payload", MFD_CLOEXEC);
+    CHECK(write(file, a.next(too_much), too_much) == too_much);
+    interrupted([&] {
+        off_t offset = 0;
+        const long sent = a.sent(sendfile(a.fd, file, &offset, too_much));
+        SHOW(sent > 0 && sent < static_cast<long>(too_much) && sent == offset);
+    });
+    b.take(a.progress->sent);
 }
 
 SCENARIO(stream_in_a_storm_of_signals, "modes") {
