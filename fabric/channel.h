@@ -134,10 +134,11 @@ protected:
 enum Stop : unsigned {
     stopped_by_source = 1,
     stopped_by_sink = 2,
-    replayed = 4,      // the source has put every unconsumed byte on another path
-    abandoned = 8,     // the source has left, and will replay no more
-    sink_closed = 16,  // the sink stopped because its application closed
-    sink_resets = 32,  // and a reset follows, so a replay would be in vain
+    replayed = 4,         // the source has put every unconsumed byte on another path
+    abandoned = 8,        // the source has left, and will replay no more
+    sink_closed = 16,     // the sink stopped because its application closed
+    sink_resets = 32,     // and a reset follows, so a replay would be in vain
+    replay_guarded = 64,  // the replay has begun, and the source's death would now reset
 };
 
 // What a fabric adds when payload stays in memory that both ends see until it is consumed: neither

@@ -93,7 +93,9 @@ void CallWait::pause_on_channel(Instant until, bool for_transfer) {
                                                   : this_thread.write_spin;
     if (spin_for_news(judge, until, true) || !ready_to_sleep()) return;
     Offload& offload = *connection_.offload_;
-    if (connection_.family_ && deadline_known_ && tcp::is_nonblocking(connection_.fd())) {
+    // As in the kernel, a change of the flags does not end a call that is blocked already.
+    if (connection_.family_ && deadline_known_ && !std::exchange(has_slept_, true) &&
+        tcp::is_nonblocking(connection_.fd())) {
         connection_.blocking_.nonblocking = true;
         deadline_known_ = false;
         return;
@@ -150,6 +152,7 @@ void CallWait::sleep_in_kernel(Instant until) {
 
 void CallWait::pause_on_tcp(Instant until) {
     hold();
+    has_slept_ = true;
     const Offload* offload = connection_.offload_.get();
     if (side_ == fabric::writers || offload == nullptr ||
         offload->inbound() == Offload::Inbound::before ||

@@ -51,6 +51,7 @@ private:
     bool listed_ = false;
     bool deadline_known_ = false;
     bool interrupted_ = false;
+    bool has_slept_ = false;
     std::uint32_t futex_value_ = 0;
     Instant deadline_ = never;
     Instant settle_deadline_ = never;

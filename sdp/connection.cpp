@@ -178,7 +178,7 @@ void Connection::hand_back_and_wait(Instant until, bool may_abandon_at_once) {
         offload_->advance();
         const Instant now = os::now();
         if (now >= until || (may_abandon_at_once && offload_->can_abandon())) offload_->give_up();
-        if (now >= courtesy_ends || may_abandon_at_once) offload_->stop_awaiting_replay();
+        if (now >= courtesy_ends || may_abandon_at_once) offload_->try_to_stop_awaiting_replay();
         if (offload_->handed_back()) break;
         const os::Unlocked unlocked{lock};
         nap(pause);
@@ -386,6 +386,7 @@ void Connection::found_family(const std::shared_ptr<Family::Page>& page) {
     mark_pinned(Reason::no_resources);
     if (!offload_) return;
     offload_->hand_back(Offload::Cause::moving);
+    offload_->stop_awaiting_replay();
     offload_->give_up();
 }
 

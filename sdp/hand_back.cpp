@@ -5,6 +5,7 @@
 #include "sdp/limits.h"
 #include "sdp/log.h"
 #include "sdp/offload.h"
+#include "sdp/stretched_buffer.h"
 
 namespace sdp {
 namespace {
@@ -46,6 +47,7 @@ void Offload::replay() {
     if (had_bytes) hide_linger();
     bool sent_any = false;
     bool used_up_reset = false;  // it came between the poll and the send
+    std::optional<StretchedBuffer> stretched;
     // A send would use up the socket's error, which is the application's to see.
     while (source.replay_left() > 0 && (tcp::poll(fd(), 0) & (POLLERR | POLLHUP)) == 0) {
         const ConstBytes next = source.replay_front();
@@ -53,7 +55,16 @@ void Offload::replay() {
         const iovec part{const_cast<std::byte*>(next.data()), next.size()};
         const int more = next.size() < source.replay_left() ? MSG_MORE : 0;
         const long sent = tcp::send(fd(), {&part, next.size()}, next.size(), more);
-        if (sent == -EAGAIN) return;
+        if (sent == -EAGAIN && !std::exchange(has_stretched_, true)) {
+            // The window is only an estimate of TCP's room, and a caller may be waiting.
+            stretched.emplace(fd());
+            continue;
+        }
+        if (sent == -EAGAIN) {
+            if (store_ != nullptr && (store_->outbound_stops() & fabric::replay_guarded) == 0)
+                store_->stop_outbound(fabric::replay_guarded);
+            return;
+        }
         if (sent < 0) {
             used_up_reset = sent == -EPIPE;
             if (!used_up_reset) connection_.pending_error_ = static_cast<int>(-sent);
@@ -106,6 +117,15 @@ void Offload::let_reader_catch_up() {
     }
 }
 
+// Another thread's send is waiting for the reader, where TCP would have taken what fits already.
+void Offload::accept_waiting_send() {
+    transfer::Source& source = endpoint_.source();
+    transfer::SendCall* call = std::exchange(send_awaiting_reader, nullptr);
+    if (call == nullptr || source.stopped() || !source.settle(*call)) return;
+    call->copy_only = true;
+    if (!call->bytes.empty()) endpoint_.send(*call, os::now());
+}
+
 bool Offload::can_abandon() const {
     return store_ != nullptr && outbound_ == Outbound::replaying &&
            (store_->outbound_stops() & fabric::stopped_by_sink) == 0;
@@ -129,7 +149,7 @@ void Offload::stop_inbound(Cause cause) {
     if (missing && cause != Cause::last_close && source_left_bytes())
         return abort(Reason::peer_left);
     inbound_ = Inbound::draining;
-    awaits_replay_ = cause == Cause::moving && missing;
+    awaits_replay_ = missing && (cause == Cause::moving || connection_.shared_by_fork());
     if (!awaits_replay_) return;
     replay_due_ = os::now() + courtesy_wait;
     connection_.request_tick();
@@ -152,6 +172,17 @@ bool Offload::source_left_bytes() {
     const bool gone = peer_gone_ || peer_has_finished(fd());
     const unsigned stops = store_->inbound_stops();
     return (stops & fabric::replayed) == 0 && (gone || (stops & fabric::abandoned) != 0);
+}
+
+// A source that has yet to notice the stop, as one that is itself stopped, would send a plain FIN
+// if it were killed.
+bool Offload::replay_could_vanish() {
+    return awaits_replay_ && inbound_ == Inbound::draining && store_ != nullptr &&
+           (store_->inbound_stops() & (fabric::replayed | fabric::replay_guarded)) == 0;
+}
+
+void Offload::try_to_stop_awaiting_replay() {
+    if (!replay_could_vanish() || source_left_bytes()) stop_awaiting_replay();
 }
 
 // The source replays in its own time, and needs nothing more from us. But if it has gone, bytes
@@ -211,6 +242,7 @@ bool Offload::shut_down(bool reading, bool writing) {
     if (reading) tcp_ended_ = true;
     if (writing && !aborted_) {
         shut_for_writing_ = true;
+        accept_waiting_send();
         let_reader_catch_up();
         endpoint_.source().stop(true);
     }
@@ -239,6 +271,7 @@ void Offload::give_up() {
         fin_deferred_ = !reset_on_close_;
         end_outbound();
     }
+    if (replay_could_vanish()) abort(Reason::peer_left);
     stop_awaiting_replay();
     const bool nothing_at_stake = !endpoint_.source().opened() && !endpoint_.sink().invited();
     if (nothing_at_stake) {

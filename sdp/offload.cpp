@@ -103,6 +103,8 @@ void Offload::invite() {
 
 void Offload::open_outbound() {
     if (connection_.kernel_writers_ > 0 || watched_events_ == 0 || !watchers_leave_kernel()) return;
+    // A full socket could not take back even the smallest window.
+    if (tcp::poll(fd(), EPOLLOUT) == 0) return;
     const std::optional<std::uint64_t> written = tcp::bytes_written(fd(), !connection_.accepted_);
     if (!written) return;
     tcp_backlog_ = tcp::bytes_unacknowledged(fd());
@@ -240,7 +242,7 @@ bool Offload::tick(Instant now) {
         set_deadline(now);
     }
     if (now >= deadline_) give_up();
-    if (now >= replay_due_) stop_awaiting_replay();
+    if (now >= replay_due_) try_to_stop_awaiting_replay();
     const Record& record = *connection_.record_;
     const std::uint64_t bytes = record.sent.bcopy + (store_ != nullptr ? 0 : record.received.bcopy);
     if (std::exchange(bytes_at_last_tick_, bytes) == bytes && outbound_ != Outbound::replaying) {
@@ -267,8 +269,12 @@ void Offload::publish() {
     if (!connection_.ticking_ && wants_trim()) [[unlikely]]
         connection_.request_tick();
     if (std::exchange(events_seen_, endpoint_.events()) == endpoint_.events()) return;
-    // Sleepers on shared memory are woken by the peer itself, whoever takes its messages in.
-    if (store_ == nullptr) return connection_.wake(fabric::both_sides);
+    // Sleepers on shared memory are woken by the peer itself, whoever takes its messages in. But a
+    // relayed ring is late, and an epoll set must not miss what this call has already seen.
+    if (store_ == nullptr || rings_are_relayed) {
+        rings_are_relayed = false;
+        return connection_.wake(fabric::both_sides);
+    }
     connection_.changes_.store(connection_.changes_.load(std::memory_order_relaxed) + 1,
                                std::memory_order_relaxed);
 }

@@ -88,7 +88,10 @@ public:
     [[nodiscard]] bool can_abandon() const;
     // Ends the hand-back now, by leaving the rest to the peer or else by a reset.
     void give_up();
+    // Gives the stream up to a reader who cannot see the channel.
     void stop_awaiting_replay();
+    // The same, once the source's death could no longer cut the stream short unnoticed.
+    void try_to_stop_awaiting_replay();
     void set_deadline(Instant until);
     // The application has closed, and the service thread finishes the hand-back.
     void linger_on();
@@ -133,6 +136,9 @@ public:
     bool tick(Instant now);
 
     std::array<int, 2> futex_sleepers{};
+    // A call that sleeps for the sake of zero copy, and not for want of room.
+    transfer::SendCall* send_awaiting_reader = nullptr;
+    bool rings_are_relayed = false;  // the peer is to ring the service thread, for several watchers
 
 private:
     void advance_inbound();
@@ -146,7 +152,9 @@ private:
     void stop_inbound(Cause cause);
     std::size_t unread_in_channel(std::size_t also_in_tcp = 0);
     bool source_left_bytes();
+    bool replay_could_vanish();
     void let_reader_catch_up();
+    void accept_waiting_send();
     void handle_fault();
     bool watchers_leave_kernel();
     void hide_linger();
@@ -169,6 +177,7 @@ private:
     bool we_stopped_inbound_ = false;
     bool awaits_replay_ = false;  // though we stopped, and will not read leftovers
     bool replay_promised_ = false;
+    bool has_stretched_ = false;
     bool shut_for_writing_ = false;
     bool fin_deferred_ = false;
     bool reset_on_close_ = false;

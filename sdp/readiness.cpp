@@ -114,6 +114,7 @@ void Connection::arm(Watcher& watcher, std::uint32_t wanted) {
         for (const Watcher* other = watchers_; other != nullptr; other = other->next) {
             if ((other->armed & side) != 0 && other->bell != watcher.bell) bell = service::bell();
         }
+        if (bell != watcher.bell) offload_->rings_are_relayed = true;
         offload_->channel().arm(side, bell);
     }
 }

@@ -49,6 +49,19 @@ public:
     ~Sending() { settle(); }
 
 private:
+    // Lets a shutdown find the call while it sleeps.
+    struct Announced {
+        Announced(Offload& offload, transfer::SendCall* sleeping)
+            : slot{offload.send_awaiting_reader}, call{sleeping} {
+            if (slot == nullptr) slot = call;
+        }
+        ~Announced() {
+            if (slot == call) slot = nullptr;
+        }
+        transfer::SendCall*& slot;
+        transfer::SendCall* call;
+    };
+
     Sending(Connection& connection, IoCursor bytes, std::size_t total, int flags)
         : connection_{connection},
           wait_{connection, fabric::writers},
@@ -117,6 +130,7 @@ private:
         }
         const long refusal = wait_.refusal(dont_wait());
         if (refusal == 0) {
+            const Announced announced{offload, step.kind == Kind::waiting ? &call_ : nullptr};
             wait_.pause_on_channel(std::min(step.until, wait_.deadline()),
                                    step.kind == Kind::waiting);
             return 0;

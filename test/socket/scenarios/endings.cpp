@@ -1,5 +1,6 @@
 // The stream's end, where it meets a peek, a fork or a busy epoll set.
 #include <sys/eventfd.h>
+#include <sys/wait.h>
 
 #include <array>
 
@@ -38,6 +39,57 @@ SCENARIO(killed_peers_bytes_never_vanish_in_a_fork) {
     ::close(peer.end.fd);
     closed.open();
     SHOW(reap(child));
+}
+
+namespace {
+
+// The peer's bytes are unread when it stops. `hand_on` gives the socket to a reader who cannot see
+// the channel, and the peer gets `signal` once that is done or is itself waiting.
+template <class HandOn>
+void hand_on_from_a_stopped_peer(int signal, HandOn hand_on) {
+    const Peer peer = warm_peer([](const End& end) {
+        end.put(1000);
+        ::raise(SIGSTOP);
+    });
+    siginfo_t stopped{};
+    CHECK(::waitid(P_PID, static_cast<id_t>(peer.pid), &stopped, WSTOPPED) == 0);
+    peer.end.take(1);
+    expect_on_sdp(peer.end);
+    const Gate handed_on;
+    const pid_t signaller = in_child([&] {
+        // Any moment is fair. This one is after the library's short wait for a prompt replay.
+        pollfd gate{handed_on.fd(), POLLIN, 0};
+        ::poll(&gate, 1, 600);
+        ::kill(peer.pid, signal);
+    });
+    hand_on(peer.end, [&] {
+        handed_on.open();
+        const bool reset = peer.end.drain() < 0;
+        CHECK(peer.end.progress->received == peer.theirs->sent || (reset && signal == SIGKILL));
+    });
+    SHOW(reap(signaller));
+    SHOW(reap(peer.pid));
+}
+
+}  // namespace
+
+SCENARIO(stopped_peers_bytes_never_vanish_in_a_hand_back) {
+    for (const int signal : {SIGKILL, SIGCONT}) {
+        hand_on_from_a_stopped_peer(signal, [](const End& end, auto read_it) {
+            CHECK(::fdopen(end.fd, "r") != nullptr);
+            read_it();
+        });
+        hand_on_from_a_stopped_peer(signal, [](const End& end, auto read_it) {
+            const Gate closed;
+            const pid_t child = in_child([&] {
+                closed.pass();
+                read_it();
+            });
+            ::close(end.fd);
+            closed.open();
+            SHOW(reap(child));
+        });
+    }
 }
 
 PAIR_SCENARIO(busy_kernel_descriptors_do_not_starve_a_socket) {

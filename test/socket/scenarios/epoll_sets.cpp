@@ -192,3 +192,38 @@ SCENARIO(child_uses_an_inherited_set) {
     settle(pair);
     expect_on_tcp(pair.b, sdp::Reason::forked);
 }
+
+// The kernel keeps the set for as long as a thread waits in it.
+SCENARIO(set_closed_during_a_wait) {
+    for (const bool offloaded : {false, true}) {
+        const Pair pair = offloaded ? warm_pair() : cold_pair();
+        const Epoll set;
+        set.add(pair.b.fd, EPOLLRDHUP);
+        Thread waiter{[&] { show_events("the closed set", set.next(pair.b.fd)); }};
+        waiter.await_blocked();
+        SHOW(close(set.fd));
+        const Epoll successor;
+        CHECK(successor.fd == set.fd);
+        warm(pair);
+        settle(pair);
+        expect_on_sdp(pair.b);
+        CHECK(shutdown(pair.a.fd, SHUT_WR) == 0);
+        waiter.join();
+        SHOW(successor.count());
+    }
+}
+
+// With several sets asleep, the peer's ring comes by way of another thread.
+PAIR_SCENARIO(every_set_reports_what_a_peek_has_seen) {
+    const Epoll sets[3];
+    for (const Epoll& set : sets) set.add(b.fd, EPOLLIN);
+    for (int round = 0; round < 50; ++round) {
+        epoll_event event{};
+        for (const Epoll& set : sets) CHECK(epoll_wait(set.fd, &event, 1, 1) == 0);
+        CHECK(event.events == 0);
+        a.put(1);
+        CHECK(b.recv(1, MSG_PEEK) == 1);
+        for (const Epoll& set : sets) CHECK(set.count() == 1);
+        b.take(1);
+    }
+}

@@ -2,40 +2,12 @@
 #include <linux/io_uring.h>
 #include <sched.h>
 
+#include "test/socket/descriptor_passing.h"
 #include "test/socket/hands_back.h"
 #include "test/socket/scenario.h"
 #include "test/socket/seccomp.h"
 
 using sdp::Reason;
-
-namespace {
-
-struct Parcel {
-    char byte = 0;
-    iovec part{&byte, 1};
-    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))]{};
-    msghdr message{nullptr, 0, &part, 1, control, sizeof control, 0};
-};
-
-void send_descriptor(int through, int fd) {
-    Parcel parcel;
-    cmsghdr* header = CMSG_FIRSTHDR(&parcel.message);
-    header->cmsg_len = CMSG_LEN(sizeof fd);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
-    CHECK(sendmsg(through, &parcel.message, 0) == 1);
-}
-
-int receive_descriptor(int through) {
-    Parcel parcel;
-    CHECK(recvmsg(through, &parcel.message, 0) == 1);
-    int fd = -1;
-    std::memcpy(&fd, CMSG_DATA(CMSG_FIRSTHDR(&parcel.message)), sizeof fd);
-    return fd;
-}
-
-}  // namespace
 
 SCENARIO(passed_to_another_process) {
     int post[2];
@@ -185,4 +157,23 @@ SCENARIO(hand_back_in_mid_stream, "modes") {
     settle(pair);
     expect_used_sdp(pair.b);
     expect_on_tcp(pair.b, Reason::stdio);
+}
+
+// Each offload finds TCP fuller than the last, and each replay must still fit.
+SCENARIO(hand_backs_while_nobody_reads) {
+    const Pair pair = warm_pair();
+    set_option(pair.a.fd, SOL_SOCKET, SO_SNDBUF, 64 * kib);
+    for (int round = 0; round < 6; ++round) {
+        pair.a.fill();
+        SHOW(execl("/nonexistent", "nonexistent", nullptr));
+        for (int i = 0; i < 40; ++i) {
+            pair.b.put(1);
+            pair.a.take(1);
+            pair.a.send(1, MSG_DONTWAIT);
+        }
+    }
+    SHOW(get_option(pair.a.fd, SOL_SOCKET, SO_SNDBUF));
+    pair.b.take(pair.a.progress->sent);
+    settle(pair);
+    expect_used_sdp(pair.a);
 }

@@ -199,3 +199,25 @@ SCENARIO(main_thread_leaves_first) {
     SHOW(peer.end.drain());
     SHOW(peer.end.progress->received);
 }
+
+// In a forced mode the send is still waiting for a reader, where TCP has taken what fits.
+SCENARIO(shutdown_keeps_what_a_blocked_send_had_room_for, "modes") {
+    const Pair pair = warm_pair();
+    Thread writer{[&] { SHOW(pair.a.send(48 * mib) > 0); }};
+    writer.await_blocked();
+    CHECK(shutdown(pair.a.fd, SHUT_WR) == 0);
+    writer.join();
+    SHOW(pair.b.drain());
+    CHECK(pair.b.progress->received == pair.a.progress->sent);
+}
+
+// After a fork the library has to ask the kernel for the flags, since a relative may change them.
+PAIR_SCENARIO(blocked_receive_ignores_a_change_of_flags) {
+    CHECK(reap(in_child([] {})) == 0);
+    Thread reader{[&] { SHOW(b.recv(2, MSG_WAITALL)); }};
+    reader.await_blocked();
+    set_nonblocking(b.fd);
+    a.put(1);
+    reader.await_blocked();
+    a.put(1);
+}
