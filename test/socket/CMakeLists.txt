@@ -2,7 +2,7 @@
 add_library(socket_harness STATIC proofs.cpp streams.cpp system.cpp transcript.cpp)
 target_link_libraries(socket_harness PUBLIC Threads::Threads)
 
-file(GLOB scenario_sources CONFIGURE_DEPENDS scenarios/*.cpp)
+file(GLOB_RECURSE scenario_sources CONFIGURE_DEPENDS scenarios/*.cpp)
 add_executable(socket_scenarios main.cpp ${scenario_sources})
 target_link_libraries(socket_scenarios PRIVATE socket_harness ${CMAKE_DL_LIBS})
 # Their time goes in system calls, so optimising them would only slow the build.

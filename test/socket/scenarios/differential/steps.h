@@ -1,0 +1,64 @@
+// The steps that a run is made of. Each acts on `side`, and leaves no call under way.
+#pragma once
+
+#include <optional>
+
+#include "test/socket/scenarios/differential/background.h"
+
+namespace differential {
+
+// transfers.cpp
+
+// One of the calls that move bytes. Any of them may block, unless the flags say otherwise.
+struct Way {
+    const char* name;
+    bool takes_flags;
+    bool cancellable;
+    long (*call)(const End& end, std::size_t size, int flags);
+};
+const Way& some_send(Run& run);
+const Way& some_receive(Run& run);
+void send_some(Run& run, Side& side);
+void receive_some(Run& run, Side& side);
+void send_bulk(Run& run, Side& side);
+void take_all(Run& run, Side& side);
+void shut_down(Run& run, Side& side);
+
+// readiness.cpp
+
+// One of the calls that wait for bytes or their end. It gives the events, or 0 after the time-out.
+struct Wait {
+    const char* name;
+    std::optional<Set> set;
+    bool takes_mask;
+    long (*call)(Side& side, int timeout_ms, const sigset_t* mask);
+};
+// The set that it needs is there afterwards.
+const Wait& some_wait(Run& run, Side& side);
+void ask_readiness(Run& run, Side& side);
+void wait_with_a_signal_pending(Run& run, Side& side);
+void change_sets(Run& run, Side& side);
+void renumber(Run& run, Side& side);
+
+// blocking.cpp
+
+void block_for_bytes(Run& run, Side& side);
+void block_for_room(Run& run, Side& side);
+void block_on_an_idle_set(Run& run, Side& side);
+
+// crowds.cpp
+
+void crowd(Run& run, Side& side);
+
+// hand_backs.cpp
+
+// Moves no byte, so any other call may be under way.
+void disturb(Run& run, Side& side);
+void lend(Run& run, Side& side);
+
+// endings.cpp
+
+// `side` goes, and its peer finds out.
+void end_connection(Run& run, Side& side);
+
+}  // namespace differential
