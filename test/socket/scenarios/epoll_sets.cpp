@@ -198,16 +198,19 @@ SCENARIO(set_closed_during_a_wait) {
     for (const bool offloaded : {false, true}) {
         const Pair pair = offloaded ? warm_pair() : cold_pair();
         const Epoll set;
-        set.add(pair.b.fd, EPOLLRDHUP);
+        set.add(pair.b.fd, EPOLLIN);
         Thread waiter{[&] { show_events("the closed set", set.next(pair.b.fd)); }};
         waiter.await_blocked();
         SHOW(close(set.fd));
         const Epoll successor;
         CHECK(successor.fd == set.fd);
-        warm(pair);
-        settle(pair);
-        expect_on_sdp(pair.b);
-        CHECK(shutdown(pair.a.fd, SHUT_WR) == 0);
+        // Only towards `a`, so that the wait goes on.
+        for (int i = 0; i < 40; ++i) {
+            pair.b.put(1);
+            pair.a.take(1);
+        }
+        CHECK(!under_library() || is_offloaded(pair.b.fd));
+        pair.a.put(1);
         waiter.join();
         SHOW(successor.count());
     }

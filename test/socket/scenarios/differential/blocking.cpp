@@ -118,13 +118,13 @@ void block_in_receive(Run& run, Side& side) {
 
 void block_in_wait(Run& run, Side& side) {
     Side& peer = run.peer_of(side);
-    const Wait& wait = some_wait(run, side);
+    const Wait& wait = run.one_in(6) ? edge_wait(run, side) : some_wait(run, side);
     const Place place = Background::some_place(run, 6, Place::prepared_child);
     Background call{run, side, place, [&] { return wait_for_ever(wait, side); }};
     call.await_blocked();
     std::optional<Background> second;
-    const Wait& second_wait = run.one_in(4) ? some_wait(run, side) : wait;
-    if (&second_wait != &wait || run.one_in(8)) {
+    const Wait& second_wait = some_wait(run, side);
+    if (run.one_in(3)) {
         second.emplace(run, side, Place::thread, [&] { return wait_for_ever(second_wait, side); });
         second->await_blocked();
     }
@@ -219,6 +219,18 @@ void block_for_bytes(Run& run, Side& side) {
     if (run.peer_of(side).finished) return;
     take_all(run, side);
     run.one_in(2) ? block_in_receive(run, side) : block_in_wait(run, side);
+}
+
+void time_out(Run& run, Side& side) {
+    const Wait& wait = some_wait(run, side);
+    const Way& way = some_receive(run);
+    if (run.one_in(2)) {
+        run.show(side, wait.name, [&] { return wait.call(side, 1, nullptr); });
+        return;
+    }
+    run.act(side, [&] { set_timeout(side.end.fd, SO_RCVTIMEO, 1); });
+    run.show(side, way.name, [&] { return way.call(side.end, 2 * backlog, MSG_WAITALL); });
+    run.act(side, [&] { set_timeout(side.end.fd, SO_RCVTIMEO, 0); });
 }
 
 void block_for_room(Run& run, Side& side) {

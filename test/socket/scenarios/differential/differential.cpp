@@ -13,21 +13,27 @@
 namespace differential {
 namespace {
 
-constexpr int steps_per_run = 24;
-
 struct Step {
     std::size_t weight;
     void (*take)(Run& run, Side& side);
     bool settles;  // it leaves no bytes on their way
 };
 constexpr std::array steps{
-    Step{290, send_some, true},      Step{250, receive_some, true},
-    Step{230, ask_readiness, true},  Step{30, wait_with_a_signal_pending, true},
-    Step{45, change_sets, true},     Step{10, renumber, true},
-    Step{15, send_bulk, true},       Step{70, block_for_bytes, false},
-    Step{20, block_for_room, false}, Step{10, block_on_an_idle_set, false},
-    Step{10, crowd, false},          Step{10, disturb, false},
-    Step{25, lend, false},           Step{3, shut_down, false},
+    Step{290, send_some, true},
+    Step{250, receive_some, true},
+    Step{230, ask_readiness, true},
+    Step{30, wait_with_a_signal_pending, true},
+    Step{45, change_sets, true},
+    Step{10, renumber, true},
+    Step{15, send_bulk, true},
+    Step{8, time_out, true},
+    Step{70, block_for_bytes, false},
+    Step{20, block_for_room, false},
+    Step{10, block_on_an_idle_set, false},
+    Step{10, crowd, false},
+    Step{10, disturb, false},
+    Step{25, lend, false},
+    Step{3, shut_down, false},
 };
 
 const Step& some_step(Random& random) {
@@ -67,8 +73,10 @@ void play(std::uint64_t seed, Proof& proof) {
             });
         }
     };
+    const int steps_per_run = run.one_in(20) ? 100 : 20;
     // Some runs never pin, so that their ending comes on SDP.
-    const auto first_pin = static_cast<int>(run.random.below(2 * std::size_t{steps_per_run}));
+    const auto first_pin =
+        static_cast<int>(run.random.below(2 * static_cast<std::size_t>(steps_per_run)));
     for (int i = 0; i < steps_per_run; ++i) {
         run.may_pin = i >= first_pin;
         const Step& step = some_step(run.random);
@@ -91,7 +99,7 @@ void play(std::uint64_t seed, Proof& proof) {
 SCENARIO(differential, "modes") {
     using differential::Proof;
     const long first = argument(0, 1);
-    const long runs = argument(1, 100);
+    const long runs = argument(1, 200);
     differential::handle_signals();
     void* const memory =
         ::mmap(nullptr, sizeof(Proof), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -41,8 +41,7 @@ public:
         for (std::size_t i = 0; i < texts_.size(); ++i) words_[i] = texts_[i].data();
     }
     char* const* words() const { return words_.data(); }
-    long await_status(pid_t child) const {
-        const int status = reap(child);
+    long ended_with(int status) const {
         loan_.end.progress->received += loan_.takes;
         loan_.end.progress->sent += loan_.puts;
         return status;
@@ -59,11 +58,12 @@ char* const no_environment[] = {nullptr};
 template <bool with_library>
 long by_fork_and_exec(const Loan& loan) {
     const Borrower borrower{loan};
-    return borrower.await_status(in_child([&] {
+    const pid_t child = in_child([&] {
         ::dup2(loan.end.fd, Borrower::agreed_fd);
         ::execve(own_path(), borrower.words(), with_library ? environ : no_environment);
         fail("exec returned");
-    }));
+    });
+    return borrower.ended_with(reap(child));
 }
 
 long by_vfork_and_exec(const Loan& loan) {
@@ -74,7 +74,7 @@ long by_vfork_and_exec(const Loan& loan) {
         ::execve(borrower.words()[0], borrower.words(), no_environment);
         ::_exit(127);
     }
-    return borrower.await_status(child);
+    return borrower.ended_with(reap(child));
 }
 
 template <bool with_library>
@@ -87,7 +87,21 @@ long by_posix_spawn(const Loan& loan) {
     CHECK(::posix_spawn(&child, own_path(), &actions, nullptr, borrower.words(),
                         with_library ? environ : no_environment) == 0);
     ::posix_spawn_file_actions_destroy(&actions);
-    return borrower.await_status(child);
+    return borrower.ended_with(reap(child));
+}
+
+template <bool by_popen>
+long by_shell(const Loan& loan) {
+    const Borrower borrower{loan};
+    std::string command = "exec";
+    for (char* const* word = borrower.words(); *word != nullptr; ++word) {
+        command.append(" '").append(*word).append("'");
+    }
+    ::dup2(loan.end.fd, Borrower::agreed_fd);
+    const int status =
+        by_popen ? ::pclose(::popen(command.c_str(), "r")) : ::system(command.c_str());
+    ::close(Borrower::agreed_fd);
+    return borrower.ended_with(status);
 }
 
 template <bool to_a_child>
@@ -151,6 +165,8 @@ constexpr std::array lenders{
     Lender{"vfork and exec", by_vfork_and_exec},
     Lender{"posix_spawn", by_posix_spawn<true>},
     Lender{"posix_spawn without the library", by_posix_spawn<false>},
+    Lender{"system", by_shell<false>},
+    Lender{"popen", by_shell<true>},
     Lender{"SCM_RIGHTS to a child", by_message<true>},
     Lender{"SCM_RIGHTS to oneself", by_message<false>},
     Lender{"stdio", by_stdio},

@@ -56,6 +56,11 @@ long by_epoll_pwait2(Side& side, int timeout_ms, const sigset_t* mask) {
     return ::epoll_pwait2(side.set(Set::input), &event, 1, &limit, mask) < 0 ? -1L : event.events;
 }
 
+long by_edge(Side& side, int timeout_ms, const sigset_t* /*mask*/) {
+    epoll_event event{};
+    return ::epoll_wait(side.set(Set::edge), &event, 1, timeout_ms) < 0 ? -1L : event.events;
+}
+
 // A set may look ready from outside with no event in it, but never the other way round.
 template <class Outside>
 long from_outside(Side& side, Outside outside) {
@@ -127,6 +132,12 @@ const Wait& some_wait(Run& run, Side& side) {
     // The last two change how a set works from then on, so fewer runs have them.
     const Wait& wait = waits[run.random.below(waits.size() - (run.one_in(3) ? 0 : 2))];
     if (wait.set) run.act(side, [&] { side.set(*wait.set); });
+    return wait;
+}
+
+const Wait& edge_wait(Run& run, Side& side) {
+    static constexpr Wait wait{"edge wait", Set::edge, false, by_edge};
+    run.act(side, [&] { side.set(Set::edge); });
     return wait;
 }
 

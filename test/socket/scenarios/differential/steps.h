@@ -35,6 +35,8 @@ struct Wait {
 };
 // The set that it needs is there afterwards.
 const Wait& some_wait(Run& run, Side& side);
+// Only for a call that must block, since whether an old edge is reported again is open.
+const Wait& edge_wait(Run& run, Side& side);
 void ask_readiness(Run& run, Side& side);
 void wait_with_a_signal_pending(Run& run, Side& side);
 void change_sets(Run& run, Side& side);
@@ -43,6 +45,7 @@ void renumber(Run& run, Side& side);
 // blocking.cpp
 
 void block_for_bytes(Run& run, Side& side);
+void time_out(Run& run, Side& side);
 void block_for_room(Run& run, Side& side);
 void block_on_an_idle_set(Run& run, Side& side);
 
