@@ -172,7 +172,8 @@ void block_in_send(Run& run, Side& side) {
     const std::size_t waiting = run.unread(peer);
     Background call{run, side, place, [&] { return way.call(side.end, Run::too_much, 0); }};
     call.await_blocked();
-    meanwhile(run, side, call, false);
+    // The kernel's sendfile looks at O_NONBLOCK anew for each piece, and other calls may set that.
+    if (std::strcmp(way.name, "sendfile") != 0) meanwhile(run, side, call, false);
     const std::size_t ending = place == Place::thread ? run.random.below(20) : 10;
     if (ending < 6) {
         interrupt(run, side, call, false, false);
