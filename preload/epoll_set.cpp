@@ -404,7 +404,8 @@ void EpollSet::keep_readable() {
 void EpollSet::watch_from_outside() {
     use();
     nested_ = true;
-    if (tokens_ > 0) keep_readable();
+    // An interest that is still listed from an earlier offload would not ring at the next.
+    if (tokens_ > 0 || has_mail_ || any_hot_) keep_readable();
 }
 
 }  // namespace sdp::preload

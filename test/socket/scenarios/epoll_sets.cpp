@@ -230,3 +230,19 @@ PAIR_SCENARIO(every_set_reports_what_a_peek_has_seen) {
         b.take(1);
     }
 }
+
+SCENARIO(set_nested_between_two_offloads) {
+    const Pair pair = warm_pair();
+    const Epoll inner;
+    inner.add(pair.b.fd, EPOLLIN);
+    SHOW(inner.count());
+    SHOW(execl("/nonexistent", "nonexistent", nullptr));
+    const Epoll outer;
+    outer.add(inner.fd, EPOLLIN);
+    warm(pair);
+    pair.a.put(1);
+    show_events("outer", outer.next(inner.fd));
+    show_events("inner", inner.next(pair.b.fd));
+    pair.b.take(1);
+    expect_on_sdp(pair.b);
+}
