@@ -30,21 +30,16 @@ string_view take_until(string_view& text, char separator) {
     return front;
 }
 
-// No quota is written as "max" or as "-1".
-std::optional<std::uint64_t> number_in(const Path& file, string_view after = {}) {
-    std::array<char, 1024> buffer{};
-    const string_view text = read_small_file(file.data(), buffer);
-    const std::size_t at = text.find(after);
+std::optional<std::uint64_t> leading_number(string_view text) {
     std::uint64_t number = 0;
-    if (at == string_view::npos ||
-        std::from_chars(text.data() + at + after.size(), text.end(), number).ec != std::errc{}) {
-        return std::nullopt;
-    }
+    if (std::from_chars(text.begin(), text.end(), number).ec != std::errc{}) return std::nullopt;
     return number;
 }
 
-std::optional<std::uint64_t> throttled_periods(const Path& statistics) {
-    return number_in(statistics, "nr_throttled ");
+// No quota is written as "max" or as "-1".
+bool holds_quota(const Path& file) {
+    std::array<char, 64> buffer{};
+    return leading_number(read_small_file(file.data(), buffer)).has_value();
 }
 
 bool lists_cpu(string_view controllers) {
@@ -57,7 +52,7 @@ bool lists_cpu(string_view controllers) {
 }  // namespace
 
 void CpuQuota::find(const char* membership, const char* mounts) noexcept {
-    if (found_) return;
+    if (statistics_) return;
     std::array<char, 4096> buffer{};
     for (string_view lines = read_small_file(membership, buffer); !lines.empty();) {
         string_view group = take_until(lines, '\n');
@@ -68,10 +63,10 @@ void CpuQuota::find(const char* membership, const char* mounts) noexcept {
         const string_view quota = controllers.empty() ? "/cpu.max" : "/cpu.cfs_quota_us";
         // A container may see its own group at the mount point, whatever its name says.
         for (;; group = group.substr(0, group.rfind('/'))) {
-            if (number_in(join({mounts, mount, group, quota}))) {
-                statistics_path_ = join({mounts, mount, group, "/cpu.stat"});
-                throttled_periods_ = throttled_periods(statistics_path_).value_or(0);
-                found_ = true;
+            if (holds_quota(join({mounts, mount, group, quota}))) {
+                const Path path = join({mounts, mount, group, "/cpu.stat"});
+                statistics_.adopt(sys(SYS_openat, AT_FDCWD, path.data(), O_RDONLY | O_CLOEXEC));
+                throttled_periods_ = throttled_periods().value_or(0);
                 return;
             }
             if (group.find('/') == string_view::npos) break;
@@ -79,9 +74,18 @@ void CpuQuota::find(const char* membership, const char* mounts) noexcept {
     }
 }
 
+std::optional<std::uint64_t> CpuQuota::throttled_periods() const noexcept {
+    constexpr string_view label = "nr_throttled ";
+    std::array<char, 1024> buffer{};
+    sys(SYS_pread64, statistics_.get(), buffer.data(), buffer.size() - 1, 0);
+    const string_view text{buffer.data()};
+    const std::size_t at = text.find(label);
+    return at == string_view::npos ? std::nullopt : leading_number(text.substr(at + label.size()));
+}
+
 void CpuQuota::look(Instant now) noexcept {
     next_look_.store(now + look_interval, std::memory_order_relaxed);
-    const std::optional<std::uint64_t> periods = throttled_periods(statistics_path_);
+    const std::optional<std::uint64_t> periods = throttled_periods();
     if (periods && throttled_periods_.exchange(*periods) != *periods) binds_until_ = now + memory;
 }
 

@@ -1,11 +1,13 @@
 // Learns whether a CPU quota is holding this process back.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "os/clock.h"
+#include "os/forever.h"
+#include "os/own_fd.h"
 
 namespace sdp::os {
 
@@ -22,7 +24,7 @@ public:
 
     // Whether that group has used up its quota lately. Without one, it makes no system call.
     bool binds(Instant now) noexcept {
-        if (!found_.load(std::memory_order_acquire)) return false;
+        if (!statistics_) return false;
         if (now >= next_look_.load(std::memory_order_relaxed)) look(now);
         return now < binds_until_.load(std::memory_order_relaxed);
     }
@@ -30,13 +32,14 @@ public:
 private:
     void look(Instant now) noexcept;
 
-    std::array<char, 512> statistics_path_{};
-    std::atomic<bool> found_{false};
+    [[nodiscard]] std::optional<std::uint64_t> throttled_periods() const noexcept;
+
+    OwnFd statistics_;
     std::atomic<std::uint64_t> throttled_periods_{0};
     std::atomic<Instant> next_look_{};
     std::atomic<Instant> binds_until_{};
 };
 
-inline constinit CpuQuota cpu_quota;
+inline constinit Forever<CpuQuota> cpu_quota;
 
 }  // namespace sdp::os

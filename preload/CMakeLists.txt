@@ -1,5 +1,5 @@
 add_library(sdp_preload SHARED
-    allocator.cpp contexts.cpp descriptors.cpp epoll.cpp epoll_set.cpp interest.cpp io.cpp libc.cpp
+    allocator.cpp credentials.cpp contexts.cpp descriptors.cpp epoll.cpp epoll_set.cpp interest.cpp io.cpp libc.cpp
     poll.cpp processes.cpp signals.cpp sockets.cpp startup.cpp syscall.cpp table.cpp tracking.cpp
     unseen_io.cpp)
 set_target_properties(sdp_preload PROPERTIES OUTPUT_NAME sdp)

@@ -4,6 +4,7 @@
 #include <aio.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <pty.h>

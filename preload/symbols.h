@@ -19,6 +19,8 @@
     X(posix_spawn_file_actions_destroy) X(system) X(popen)                                         \
     X(freopen) X(freopen64) X(login_tty) X(forkpty) X(wordexp) X(thrd_exit)                        \
     X(swapcontext) X(setcontext)                                                                   \
+    X(setuid) X(seteuid) X(setreuid) X(setresuid) X(setgroups) X(initgroups)                       \
+    X(setgid) X(setegid) X(setregid) X(setresgid)                                                  \
     X(unshare) X(setns) X(prctl) X(sigaction) X(sigset)
 
 // Written in terms of the others, or looked up only when called.

@@ -2,6 +2,7 @@
 #include <linux/aio_abi.h>
 #include <linux/seccomp.h>
 
+#include "preload/credentials.h"
 #include "preload/descriptors.h"
 #include "preload/libc.h"
 #include "preload/processes.h"
@@ -210,6 +211,15 @@ std::optional<long> at_any_time(long number, const Arguments& a) {
             }
             break;
         }
+        case SYS_setuid:
+        case SYS_setreuid:
+        case SYS_setresuid:
+        case SYS_setgid:
+        case SYS_setregid:
+        case SYS_setresgid:
+        case SYS_setgroups:
+            before_credentials_change();
+            break;
         case SYS_io_uring_setup:
             before_asynchronous_io();
             break;

@@ -161,7 +161,7 @@ void Connection::release() {
 void Connection::mark_pinned(Reason reason) {
     if (pinned_ != Reason::none) return;
     pinned_ = reason;
-    meeting_.reset();
+    drop_meeting();
     next_meeting_step_ = no_more_meetings;
     if (offload_) {
         offload_->blame(reason);
@@ -232,7 +232,7 @@ void Connection::pin_from_vfork_child(Reason reason) {
 }
 
 void Connection::begin_leaving(bool exiting) {
-    meeting_.reset();
+    drop_meeting();
     // An exec may fail, and then the stream goes on.
     if (offload_) offload_->hand_back(exiting ? Offload::Cause::closing : Offload::Cause::moving);
     if (exiting && family_) {
@@ -247,7 +247,7 @@ void Connection::finish_leaving(Instant until, bool exiting) {
 
 bool Connection::postpone_meeting() {
     if (!meeting_) return false;
-    meeting_.reset();
+    drop_meeting();
     retry_later(Reason::no_resources);
     return true;
 }
@@ -256,7 +256,7 @@ bool Connection::postpone_meeting() {
 
 int Connection::shut_down(int how) {
     use();
-    meeting_.reset();
+    drop_meeting();
     next_meeting_step_ = no_more_meetings;
     if (!offload_) return how;
     const bool deferred = offload_->shut_down(how != SHUT_WR, how != SHUT_RD);
@@ -281,7 +281,7 @@ void Connection::begin_close() {
 }
 
 void Connection::close() {
-    meeting_.reset();
+    drop_meeting();
     next_meeting_step_ = no_more_meetings;
     ++holders_;
     if (offload_) {

@@ -76,6 +76,9 @@ public:
     [[nodiscard]] bool started() const { return started_; }
     [[nodiscard]] bool listening() const { return listening_; }
     [[nodiscard]] const config::Decision& decision() const { return decision_; }
+    [[nodiscard]] bool uses_rdma() const {
+        return offload_ ? offload_->channel().store() == nullptr : meeting_ && meeting_->by_rdma();
+    }
     [[nodiscard]] Reason pinned() const { return pinned_; }
 
     void add_descriptor() { ++descriptors_; }
@@ -207,6 +210,7 @@ private:
     void schedule_meeting(std::uint64_t after_calls);
     void step_meeting(bool idle);
     bool open_meeting();
+    void drop_meeting();
     void end_meeting(Meeting::Outcome outcome);
     void show_setback(Reason reason);
     void retry_later(Reason reason);

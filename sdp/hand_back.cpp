@@ -284,7 +284,7 @@ void Offload::give_up() {
 
 void Offload::handle_fault() {
     const transfer::Fault fault = endpoint_.fault();
-    const bool inbound_safe = inbound_ == Inbound::before || inbound_ == Inbound::after;
+    const bool inbound_safe = !endpoint_.sink().invited() || inbound_ == Inbound::after;
     // Once the sink has said what it consumed, the replay has no need of the channel.
     if (inbound_safe && outbound_ == Outbound::replaying && endpoint_.source().replay_ready())
         return;

@@ -51,6 +51,7 @@ public:
 
     // `last_chance`: the attempt has gone on for long enough, and ends if this step stays pending.
     virtual Outcome step(MeetingHost& host, bool last_chance) = 0;
+    [[nodiscard]] virtual bool by_rdma() const { return false; }
 };
 
 // Picks the fabric. Null, with the reason, if none can serve.

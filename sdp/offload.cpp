@@ -93,6 +93,9 @@ void Offload::return_watchers() {
 
 // A thread inside a kernel read or poll would never notice bytes that go another way.
 void Offload::invite() {
+    // Until its Hello, a peer on RDMA may drop the meeting, and the channel with it, without a
+    // word.
+    if (store_ == nullptr && !endpoint_.greeted()) return;
     if (connection_.kernel_readers_ > 0 || watched_events_ == 0 || !watchers_leave_kernel()) return;
     const std::optional<std::uint64_t> consumed = tcp::bytes_consumed(fd());
     if (!consumed) return;

@@ -52,6 +52,13 @@ void before_seccomp_filter() {
     has_filter = true;
 }
 
+void before_credentials_change() {
+    if (filtered() || !verbs_service::before_credentials_change()) return;
+    pool::visit_all([](Connection& connection) {
+        if (connection.uses_rdma()) connection.pin(Reason::confined);
+    });
+}
+
 void leave(bool exiting) {
     ++leavers;
     pool::visit_all([exiting](Connection& connection) { connection.begin_leaving(exiting); });

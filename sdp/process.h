@@ -23,6 +23,7 @@ void pin_all(Reason reason);
 void pin_all_for_good(Reason reason);
 void before_namespace_change();
 void before_seccomp_filter();
+void before_credentials_change();
 void leave(bool exiting);
 void stay();
 

@@ -28,7 +28,9 @@
     X(unsupported_call,                                                                            \
       "The program uses a call or option that only the kernel can serve, such as splice, urgent "  \
       "data or io_uring. Turn that feature off in the program.")                                   \
-    X(confined, "The process changed its namespaces or added a seccomp filter. Confine it first.") \
+    X(confined,                                                                                    \
+      "The process changed its namespaces or added a seccomp filter; or, for RDMA, changed its "   \
+      "user once it had threads or connections. Confine it first.")                                \
     X(peer_left, "The other end closed, died or went back to TCP. See the reason at that end.")    \
     X(protocol_error, "The other end broke the protocol, so the connection was reset. Report it.") \
     X(remote_peer, "The other end is on another host, and fabric is shm. Set fabric to auto.")     \

@@ -83,7 +83,7 @@ bool Connection::open_meeting() {
 // `idle`: this step does not come from a call on this connection.
 void Connection::step_meeting(bool idle) {
     if (pinned_ != Reason::none) {
-        meeting_.reset();
+        drop_meeting();
         next_meeting_step_ = no_more_meetings;
         return;
     }
@@ -105,6 +105,12 @@ void Connection::step_meeting(bool idle) {
     if (!idle) sweep_meetings(now);
 }
 
+// A meeting that has been answered holds the family's word, which relatives would wait for in vain.
+void Connection::drop_meeting() {
+    meeting_.reset();
+    if (!offload_ && std::exchange(engaged_, false) && family_) family_.disengage();
+}
+
 void Connection::end_meeting(Meeting::Outcome outcome) {
     meeting_.reset();
     next_meeting_step_ = no_more_meetings;
@@ -115,7 +121,7 @@ void Connection::end_meeting(Meeting::Outcome outcome) {
         if (offload_) return offload_->advance();
         outcome = {Kind::failed, Reason::no_resources};
     }
-    if (std::exchange(engaged_, false) && family_) family_.disengage();
+    drop_meeting();
     // Logged also if the record has said so for a while, in anticipation.
     if (attempts_ == 0 && record_->reason == Reason::no_peer) record_->reason = Reason::meeting;
     if (outcome.kind == Kind::hopeless) attempts_ = most_attempts - 1;
@@ -123,6 +129,7 @@ void Connection::end_meeting(Meeting::Outcome outcome) {
 }
 
 // A connection that has fallen silent makes no call that could end its meeting, so others do.
+// Between hosts, the service thread keeps the time.
 void Connection::sweep_meetings(Instant now) {
     Instant::rep due = next_sweep.load(std::memory_order_relaxed);
     const Instant::rep following = (now + meeting_deadline / 2).time_since_epoch().count();
@@ -132,7 +139,7 @@ void Connection::sweep_meetings(Instant now) {
     }
     for (std::uint32_t cookie = 0; Connection* other = pool::at(cookie); ++cookie) {
         if (!other->lock.try_lock()) continue;
-        if (other->meeting_) other->step_meeting(true);
+        if (other->meeting_ && !other->meeting_->by_rdma()) other->step_meeting(true);
         other->lock.unlock();
     }
 }

@@ -147,7 +147,7 @@ bool start() {
     if (state->running) return !state->stopping;
     const std::lock_guard hold{state->lock};
     if (state->running || state->stopping) return !state->stopping;
-    os::cpu_quota.find();
+    os::cpu_quota->find();
     if (state->bell.open() && state->epoll.adopt(sys(SYS_epoll_create1, EPOLL_CLOEXEC)) &&
         control(EPOLL_CTL_ADD, state->bell.fd(), EPOLLIN, Kind::bell, 0) && create_thread()) {
         state->running = true;

@@ -67,7 +67,7 @@ public:
         if (state_ == State::over) return false;
         if (++looks_ % stride != 0) return true;
         const Instant now = os::now();
-        if (until_ == never) until_ = now + spin_allowance(longest, os::cpu_quota, now);
+        if (until_ == never) until_ = now + spin_allowance(longest, *os::cpu_quota, now);
         if (now < until_) return true;
         judge_->wasted();
         state_ = State::over;

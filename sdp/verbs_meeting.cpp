@@ -31,6 +31,7 @@ constexpr Duration listening_time = 120s;
 // The other end may not be busy yet. The pause grows fourfold, to 1.7 s in all.
 constexpr Duration first_redial = 5ms;
 constexpr unsigned most_dials = 6;
+constexpr Duration first_poll = 1ms;
 
 static_assert(sizeof(Handshake::Request) <= verbs::Connector::most_private_bytes);
 
@@ -96,13 +97,14 @@ public:
     // It keeps its own time, since an answer from another host may take long.
     Outcome step(MeetingHost& host, bool /*last_chance*/) override try {
         const Instant now = os::now();
-        // Only a further call asks again, so a connection that has fallen idle takes no turn.
-        if (const auto reason = await_turn(now)) return {Kind::pending, *reason};
         // Setting up a queue pair takes milliseconds, which no call of the application's should.
+        // A call only asks for a turn; so a connection that has fallen idle takes none.
         if (!service::is_this_thread()) {
-            if (alarm_ == Instant{}) set_alarm(now);
+            if (const auto reason = await_turn(now)) return {Kind::pending, *reason};
+            if (now >= alarm_) set_alarm(alarm_ == Instant{} ? now : alarm_);
             return {};
         }
+        if (alarm_ == Instant{}) return {};
         if (!connector_ && !channel_ && now >= alarm_) {
             if (const auto refusal = begin(host, now)) return {Kind::failed, *refusal};
         }
@@ -115,6 +117,8 @@ public:
     } catch (const std::bad_alloc&) {
         return {Kind::failed, Reason::no_resources};
     }
+
+    [[nodiscard]] bool by_rdma() const override { return true; }
 
 private:
     void set_alarm(Instant when) {
@@ -138,6 +142,7 @@ private:
         }
         handshake_.set_nonce(nonce);
         connector_.emplace(options_);
+        next_poll_ = {};
         const verbs::Address local = to_rdma(ends_.local, ends_.scope);
         if (dials_) {
             ++dialled_;
@@ -157,6 +162,11 @@ private:
             if (refusal != Reason::none) return {Kind::failed, refusal};
         }
         if (state == State::failed) return after_failure(connector_->failure(), now);
+        if (connector_->needs_polling() && now >= next_poll_) {
+            // As long again as the dial has taken so far.
+            next_poll_ = now + first_poll + (now - (alarm_ - patience));
+            verbs_service::attend_at(next_poll_, static_cast<std::uint32_t>(options_.cookie));
+        }
         if (state != State::connected) return {};
         Outcome outcome = dials_ ? check_acceptance(host) : Outcome{};
         if (!dials_) channel_ = connector_->take();
@@ -247,6 +257,7 @@ private:
     Handshake handshake_;
     std::optional<Instant> turn_ends_;
     unsigned dialled_ = 0;
+    Instant next_poll_{};
     Instant alarm_{};  // when to begin, or begin again; once under way, the deadline
     std::optional<verbs::Connector> connector_;
     std::unique_ptr<verbs::VerbsChannel> channel_;
@@ -258,12 +269,17 @@ std::unique_ptr<Meeting> begin_verbs_meeting(const MeetingHost& host, const tcp:
                                              Reason& reason) try {
     reason = Reason::no_rdma;
     if (ends.remote.is_loopback() || !verbs::Hub::possible()) return nullptr;
+    reason = Reason::confined;
+    if (verbs_service::barred()) return nullptr;
     reason = Reason::no_key;
     const std::optional<SharedKey> key = read_key(process::configuration().key_file().c_str());
     if (!key && !host.settings().trust_fabric) return nullptr;
     const verbs::Failure failure = verbs_service::start();
     reason = reason_for(failure);
     if (failure != verbs::Failure::none) return nullptr;
+    if (verbs_service::is_new_address(ends.local.host)) {
+        verbs::Connector::open_device(to_rdma(ends.local, ends.scope));
+    }
     return std::make_unique<VerbsMeeting>(host, ends, key.value_or(SharedKey{}));
 } catch (const std::bad_alloc&) {
     reason = Reason::no_resources;

@@ -1,6 +1,8 @@
 // Two descriptors for the service thread to watch: the hub's, and a timer.
 #include "sdp/verbs_service.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/timerfd.h>
 
 #include <new>
@@ -23,6 +25,8 @@ struct State {
     os::OwnFd timer;
     bool watches_hub = false;
     std::optional<std::set<std::pair<Instant, std::uint32_t>>> alarms;
+    std::optional<std::set<decltype(tcp::Address::host)>> addresses;
+    std::atomic<bool> barred{false};
 };
 constinit os::Forever<State> state;
 
@@ -66,6 +70,7 @@ Failure start() {
     if (!service::start()) return Failure::no_resources;
     const std::lock_guard hold{state->lock};
     if (!state->alarms) state->alarms.emplace();
+    if (!state->addresses) state->addresses.emplace();
     if (!state->timer &&
         !(state->timer.adopt(os::sys(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC)) &&
           service::watch_descriptor(state->timer.get(), on_timer))) {
@@ -78,13 +83,30 @@ Failure start() {
     return state->watches_hub ? Failure::none : Failure::no_resources;
 }
 
+bool is_new_address(const decltype(tcp::Address::host)& host) {
+    const std::lock_guard hold{state->lock};
+    return state->addresses->insert(host).second;
+}
+
+bool before_credentials_change() {
+    // That folder has a link for each thread, besides the usual two.
+    struct stat threads {};
+    const bool alone = os::sys(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &threads, 0) == 0
+                           ? threads.st_nlink == 3
+                           : service::bell() == 0;
+    if (!alone) state->barred = true;
+    return !alone;
+}
+
+bool barred() { return state->barred; }
+
 void attend_at(Instant when, std::uint32_t cookie) try {
     if (when == never) return;
     const std::lock_guard hold{state->lock};
     const auto [alarm, is_new] = state->alarms->emplace(when, cookie);
     if (is_new && alarm == state->alarms->begin()) set_timer();
 } catch (const std::bad_alloc&) {
-    // The deadline is then noticed at the connection's next event or call.
+    // The connection's next event or call then asks again.
     return;
 }
 
@@ -109,6 +131,8 @@ void after_fork_in_child() noexcept {
     state->lock.reset();
     state->watches_hub = false;
     new (&state->alarms) decltype(state->alarms);
+    new (&state->addresses) decltype(state->addresses);
+    state->barred = false;
 }
 
 }  // namespace sdp::verbs_service

@@ -6,11 +6,19 @@
 #include "fabric/verbs/device.h"
 #include "os/clock.h"
 #include "sdp/reason.h"
+#include "sdp/tcp.h"
 
 namespace sdp::verbs_service {
 
 // Opens the hub and starts the service thread, if that is still to do.
 fabric::verbs::Failure start();
+// True once for each address of this host's.
+bool is_new_address(const decltype(tcp::Address::host)& host);
+// The kernel takes RDMA commands only under the very credentials with which a handle was opened,
+// and after a change each thread has its own. Says whether the process is done with RDMA from now.
+bool before_credentials_change();
+bool barred();
+
 // Has the service thread attend to that connection then. It cannot be taken back.
 void attend_at(Instant when, std::uint32_t cookie);
 

@@ -61,6 +61,11 @@ Failure failure_of(int error) {
 
 Connector::~Connector() {
     if (origin_.inherited()) return;
+    if (dial_) {
+        const Hub::Locked locked;
+        dial_->keep(std::move(id_), std::move(channel_));
+    }
+    dial_.reset();
     channel_.reset();
     const Hub::Locked locked;
     events_.clear();
@@ -71,6 +76,15 @@ Connector::~Connector() {
 void Connector::fail(Failure failure) {
     state_ = State::failed;
     failure_ = failure;
+}
+
+void Connector::open_device(const Address& own) {
+    const Hub::Locked locked;
+    Address any_port = own;
+    any_port.v4.sin_port = 0;
+    const CmId id = Hub::get().create_id(nullptr, RDMA_PS_UDP);
+    std::shared_ptr<Device> device;
+    if (id && api.rdma_bind_addr(id.get(), &any_port.any) == 0) Hub::get().find_device(*id, device);
 }
 
 void Connector::listen(const Address& own, int tcp_socket) {
@@ -126,7 +140,11 @@ void Connector::on_cm_event(const rdma_cm_event& event) {
 
 Connector::State Connector::step() {
     const Hub::Locked locked;
-    while (state_ == State::waiting && !events_.empty()) {
+    if (const std::optional<int> error = dial_ ? dial_->result() : std::nullopt) {
+        dial_.reset();
+        if (*error != 0) fail(failure_of(*error));
+    }
+    while (state_ == State::waiting && !dial_ && !events_.empty()) {
         handle(events_.front());
         events_.pop_front();
     }
@@ -203,7 +221,12 @@ void Connector::on_route() {
     reads_out_ = reads_in_ = wanted_reads;
     if (!open_channel()) return;
     rdma_conn_param wish = parameters(own_data_);
-    if (api.rdma_connect(id_.get(), &wish) != 0) fail(failure_of(errno));
+    if (channel_->device_->blocks_in_connect()) {
+        dial_ = BackgroundDial::start(*id_, wish);
+        if (!dial_) fail(Failure::no_resources);
+    } else if (api.rdma_connect(id_.get(), &wish) != 0) {
+        fail(failure_of(errno));
+    }
 }
 
 void Connector::on_request(Event& event) {

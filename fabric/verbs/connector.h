@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "fabric/verbs/background_dial.h"
 #include "fabric/verbs/verbs_channel.h"
 
 namespace sdp::fabric::verbs {
@@ -37,6 +38,10 @@ public:
     Connector& operator=(const Connector&) = delete;
     ~Connector();
 
+    // Opening a device borrows low descriptors for a moment, so it is best done while the
+    // application waits. If it fails here, listen() or dial() will say why.
+    static void open_device(const Address& own);
+
     // `tcp_socket`, unless negative, is bound to the same address: iWARP shares TCP's ports.
     void listen(const Address& own, int tcp_socket);
     void dial(const Address& own, const Address& peer, ConstBytes private_data);
@@ -46,6 +51,8 @@ public:
     void reject();
     std::unique_ptr<VerbsChannel> take();
 
+    // While this holds, the hub will not say when to step() again.
+    [[nodiscard]] bool needs_polling() const { return dial_ != nullptr; }
     [[nodiscard]] Failure failure() const { return failure_; }
     // These hold once requested or connected. A transport may pad private data with zeroes.
     [[nodiscard]] ConstBytes peer_private_data() const { return peer_data_; }
@@ -77,6 +84,7 @@ private:
     std::deque<Event> events_;  // under the hub's lock
     CmId listener_;
     CmId id_;
+    std::shared_ptr<BackgroundDial> dial_;
     std::unique_ptr<VerbsChannel> channel_;
     std::uint8_t reads_out_ = 0, reads_in_ = 0;
     std::vector<std::byte> own_data_, peer_data_;

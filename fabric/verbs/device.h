@@ -38,6 +38,12 @@ public:
     [[nodiscard]] bool is_iwarp() const noexcept {
         return context_->device->transport_type == IBV_TRANSPORT_IWARP;
     }
+    // siw's rdma_connect makes its TCP connection there and then, which a silent host draws out for
+    // minutes.
+    [[nodiscard]] bool blocks_in_connect() const noexcept {
+        constexpr std::uint32_t siw_vendor = 0x626d74;
+        return is_iwarp() && attributes_.vendor_id == siw_vendor;
+    }
     // What the target of an RDMA Read must allow: on iWARP the answer is a remote write.
     [[nodiscard]] unsigned read_target_access() const noexcept {
         return IBV_ACCESS_LOCAL_WRITE | (is_iwarp() ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0U);

@@ -149,6 +149,9 @@ Watcher* Hub::next_cm_event() {
                           [&](const auto& each) { return each->anchor.get() == copy.id; });
         }
     }
+    // After a change of credentials the event stays queued, and would wake us for ever.
+    if (errno == EACCES)
+        os::sys(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_DEL, events_fd_.get(), nullptr);
     return nullptr;
 }
 

@@ -45,8 +45,14 @@ def resources():
     """What this process holds: descriptors, pinned memory and RDMA objects."""
     with open("/proc/self/status") as status:
         pinned = [line.split()[1] for line in status if line.startswith("VmPin")]
+    # A thread gets a bell whenever it first needs one, and keeps it.
+    with open("/proc/net/unix") as table:
+        bells = {f"socket:[{line.split()[6]}]" for line in table if "libsdp/bell" in line}
+    held = [os.readlink(entry.path) for entry in list(os.scandir("/proc/self/fd"))
+            if os.path.lexists(entry.path)]
+    assert sum(each in bells for each in held) <= 2
     with os.popen("env -u LD_PRELOAD rdma resource") as objects:
-        return [len(os.listdir("/proc/self/fd")), pinned, objects.read()]
+        return [sum(each not in bells for each in held), pinned, objects.read()]
 
 
 class End:
@@ -132,6 +138,9 @@ class End:
         say(paused=True)
         signal.sigwait([signal.SIGUSR1])
 
+    def rest(self, seconds):
+        time.sleep(float(seconds))
+
     def readable(self):
         assert select.select([self.socket], [], [], PATIENCE)[0]
 
@@ -148,6 +157,25 @@ class End:
         """The remaining steps are the child's."""
         if child := os.fork():
             sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+    def drop_privileges(self):
+        os.setgid(65534)
+        os.setuid(65534)
+
+    def brief(self, count):
+        """Connections that the server closes at every stage of their meeting. None may be reset."""
+        for number in range(int(count)):
+            with self.open() as connection:
+                if self.listener:
+                    for _ in range(number):
+                        connection.send(b"?")
+                        assert connection.recv(1) == b"!"
+                    connection.send(b".")
+                    continue
+                while (word := connection.recv(1)) == b"?":
+                    select.select([], [], [], 0.002)
+                    connection.send(b"!")
+                assert (word, connection.recv(1)) == (b".", b"")
 
     def bystander(self):
         """A child that closes its copy, and leaves."""

@@ -54,9 +54,9 @@ class Hosts:
         self.address = self.server.env["LAB_ADDRESS"]
 
     def connect(self, server, client, server_env=None, client_env=None, address=None,
-                server_prefix="", client_prefix=""):
+                server_prefix="", client_prefix="", port=None):
         """Starts end.py on both hosts with these steps, and returns the two jobs."""
-        where = f"{address or self.address} {next(ports)}"
+        where = f"{address or self.address} {port or next(ports)}"
 
         def start(guest, prefix, role, steps, env):
             env = library() if env is None else env

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from lab.hosts import UNPRIVILEGED, by_rdma, library, shell
+from lab.hosts import UNPRIVILEGED, by_rdma, library, ports, shell
 from support.build import built
 
 pytestmark = pytest.mark.deadline(400)
@@ -50,6 +50,25 @@ def test_no_peer_if_the_other_end_runs_without_the_library(hosts):
     server, _ = hosts.converse(f"until:no_peer receive:{MIB} report send:1",
                                f"plain send:{MIB} receive:1", client_env={})
     assert server["record"]["received"]["tcp"] >= MIB
+
+
+def test_a_silent_host_holds_no_call_up(hosts):
+    """The client's host drops all but the connection's own packets, as a firewall would."""
+    port = next(ports)
+    rules = [f"iif $LAB_NETDEV ipproto tcp sport {port} lookup local",
+             "iif $LAB_NETDEV ipproto tcp blackhole", "iif $LAB_NETDEV ipproto udp blackhole",
+             "lookup local"]
+    shell(hosts.client, "".join(f"ip rule add priority {number} {rule}; "
+                                for number, rule in enumerate(rules, 1))
+          + "ip rule delete priority 0")
+    try:
+        # The pause lets the dial begin. One that blocked would outlast the ends' patience.
+        steps = "until:no_peer rest:2 until:no_peer report"
+        for end in hosts.converse(steps, steps, port=port, seconds=90):
+            assert not end["record"]["was_offloaded"]
+    finally:
+        shell(hosts.client, "ip rule add priority 0 lookup local; "
+                            "for each in 1 2 3 4; do ip rule delete priority $each; done")
 
 
 def test_port_busy_if_two_connections_share_a_port(hosts):

@@ -83,6 +83,19 @@ def test_a_child_takes_over_and_offloads_again(hosts):
     assert by_rdma(server["child"]["received"]) >= MIB
 
 
+def test_a_change_of_user_hands_back(hosts):
+    server, client = hosts.converse(
+        f"until receive:5000 drop_privileges receive:{MIB - 5000} send:{MIB} report receive",
+        f"until send:{MIB} receive:{MIB}")
+    assert by_rdma(server["record"]["received"]) >= 5000
+    assert server["record"]["reason"] == "confined"
+    assert (server["ending"], server["total"]) == ("eof", MIB) and "ending" not in client
+
+
+def test_closing_in_the_middle_of_a_meeting_resets_nothing(hosts):
+    hosts.converse("until brief:40", "until brief:40")
+
+
 def test_closing_on_unread_bytes_resets(hosts):
     _, client = hosts.converse("until receive:1 readable close", "until send:1000 receive")
     assert client["ending"] == "reset"

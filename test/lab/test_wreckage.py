@@ -55,6 +55,9 @@ def test_a_link_that_goes_down(hosts):
     assert_reset_after_rdma(sink)
     assert facts(source, RESET_SECONDS)["ending"] == "reset"
 
+    # Once it has tried to send on a link that was down, rxe connects no more, not even for rping.
+    if hosts.provider == "rxe":
+        return
     shell(hosts.client, "ip link set $LAB_NETDEV up; "
                         "until busybox ping -c 1 -W 1 $LAB_PEER; do sleep 1; done")
     server, _ = hosts.converse(f"until receive:{MIB} report send:1", f"until send:{MIB} receive:1")

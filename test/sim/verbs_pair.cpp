@@ -55,7 +55,7 @@ VerbsPair::VerbsPair(bool relaxed_ordering) {
         const verbs::Address address = next_address();
         connectors[1].listen(address, -1);
         connectors[0].dial(address, address, {});
-        for (;; await_rdma_events(100ms)) {
+        for (;; await_rdma_events(connectors[0].needs_polling() ? 1ms : 100ms)) {
             expect(os::now() < deadline, "the RDMA connection was not set up in time");
             if (connectors[1].step() == State::requested) connectors[1].accept({});
             const std::array states{connectors[0].step(), connectors[1].step()};

@@ -83,6 +83,7 @@ TEST_CASE("without a quota nothing binds", "[quota]") {
 TEST_CASE("a quota that binds cuts a spin to what a sleep would cost", "[quota]") {
     const Groups groups{"0::/\n"};
     groups.write("cpu.max", "50000 100000\n");
+    groups.throttle("", 0);
     CpuQuota quota;
     groups.find(quota);
     CHECK(sdp::spin_allowance(50us, quota, Instant{1h}) == 50us);
