@@ -22,7 +22,8 @@ def sdpperf(mode: str, options: str, length_factor: float = 1,
     """`cores` is a CPU quota for both ends together."""
     def measure(rig: Rig) -> Sample:
         cpus = two_cpus()
-        words = options.replace("ONE_CPU", str(cpus[0])).split()
+        words = (options.replace("ONE_CPU", str(cpus[0]))
+                 .replace("TWO_CPUS", f"{cpus[0]},{cpus[-1]}").split())
         with quota.launcher(cores) as launcher:
             result = json.loads(run(
                 [*launcher, "taskset", "-c", ",".join(map(str, cpus)), rig.build / "sdpperf",

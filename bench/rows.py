@@ -16,6 +16,7 @@ SHARE_OF_BEST_MODE = 0.9
 FORCED_MODES = ("bcopy", "srcavail", "sinkavail")
 RR = "-t TCP_RR -r 64"
 ONE_CORE = " -T ONE_CPU"
+TWO_CORES = " -T TWO_CPUS"
 
 
 @dataclass(frozen=True)
@@ -135,16 +136,16 @@ def quota_rows() -> list[Row]:
 
 def cost_rows() -> list[Row]:
     bulk, bulk_unit = stream(64 * KIB), stream_unit(64 * KIB)
-    # Spelled apart from the first table's, so that it is sampled next to its rivals: a goal of 0.95
-    # leaves no room for drift.
-    plain = sdpperf("tcp", RR + " --server-mode tcp")
+    # A goal of 0.95 leaves no room for the scheduler's luck in placing the ends.
+    pinned = RR + TWO_CORES
+    plain = sdpperf("tcp", pinned)
     return [
         by_sdpperf("short-connections", "Connect, request, reply, close", ROUND_TRIP,
-                   "-t TCP_CRR -r 64", 0.95),
+                   "-t TCP_CRR -r 64" + TWO_CORES, 0.95),
         versus("plain-server", "Round trip, server without the library", ROUND_TRIP,
-               plain, sdpperf("auto", RR + " --server-mode tcp"), 0.95),
+               plain, sdpperf("auto", pinned + " --server-mode tcp"), 0.95),
         versus("plain-client", "Round trip, client without the library", ROUND_TRIP,
-               plain, sdpperf("tcp", RR + " --server-mode auto"), 0.95),
+               plain, sdpperf("tcp", pinned + " --server-mode auto"), 0.95),
         by_sdpperf("one-core-rr", "Round trip on one core", ROUND_TRIP, RR + ONE_CORE, 1),
         by_sdpperf("one-core-stream", "64 KiB stream on one core", bulk_unit, bulk + ONE_CORE, 1),
         by_sdpperf("pairs-rr", "Round trips, 16 pairs on two cores", REQUESTS, RR + " -P 16", 1),

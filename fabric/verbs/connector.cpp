@@ -221,7 +221,8 @@ void Connector::on_route() {
     reads_out_ = reads_in_ = wanted_reads;
     if (!open_channel()) return;
     rdma_conn_param wish = parameters(own_data_);
-    if (channel_->device_->blocks_in_connect()) {
+    // siw makes its TCP connection within the call, which a silent host draws out for minutes.
+    if (channel_->device_->is_siw()) {
         dial_ = BackgroundDial::start(*id_, wish);
         if (!dial_) fail(Failure::no_resources);
     } else if (api.rdma_connect(id_.get(), &wish) != 0) {

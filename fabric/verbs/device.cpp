@@ -41,6 +41,10 @@ Failure Device::open(ibv_device* device) {
     if (!domain_ || !completions_ || !completions_fd_.adopt(completions_->fd) || !beacon_page_) {
         return Failure::no_resources;
     }
+    // siw's library takes a queue that the kernel maps at offset 0x90000 for a failure, and the
+    // next try gets that offset again. A first queue of 1 MiB covers it.
+    constexpr int filler_entries = 32768;
+    if (is_siw()) filler_.reset(api.ibv_create_cq(context(), filler_entries, nullptr, nullptr, 0));
     beacon_ = register_memory({beacon_page_.data(), 1}, IBV_ACCESS_REMOTE_READ);
     if (beacon_)
         beacon_target_ = register_memory({beacon_page_.data() + 1, 1}, read_target_access());

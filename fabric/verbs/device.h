@@ -38,9 +38,7 @@ public:
     [[nodiscard]] bool is_iwarp() const noexcept {
         return context_->device->transport_type == IBV_TRANSPORT_IWARP;
     }
-    // siw's rdma_connect makes its TCP connection there and then, which a silent host draws out for
-    // minutes.
-    [[nodiscard]] bool blocks_in_connect() const noexcept {
+    [[nodiscard]] bool is_siw() const noexcept {
         constexpr std::uint32_t siw_vendor = 0x626d74;
         return is_iwarp() && attributes_.vendor_id == siw_vendor;
     }
@@ -72,6 +70,7 @@ private:
     Owned<ibv_pd, &Api::ibv_dealloc_pd> domain_;
     Owned<ibv_comp_channel, &Api::ibv_destroy_comp_channel> completions_;
     FieldFd completions_fd_;
+    Owned<ibv_cq, &Api::ibv_destroy_cq> filler_;
     os::Mapping beacon_page_;
     Registration beacon_;
     Registration beacon_target_;
