@@ -90,7 +90,9 @@ def take_sample(probe: Probe, rig: Rig, results: Results) -> None:
 def measure(rows: list[Row], rig: Rig, effort: Effort, saved: Path) -> Results:
     results = Results(describe_setting(effort), [row.name for row in rows])
     results.save(saved)
-    probes = list({probe.key: probe for row in rows for probe in row.probes}.values())
+    probes = [probe for turn in range(max(row.samples_per_round for row in rows))
+              for probe in {probe.key: probe for row in rows if turn < row.samples_per_round
+                            for probe in row.probes}.values()]
     for number in range(1, effort.rounds + 1):
         for done, probe in enumerate(probes):
             progress = f"round {number} of {effort.rounds}"

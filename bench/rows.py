@@ -1,6 +1,6 @@
 """The benchmark's tables: what each row measures, and its goal."""
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import outside
 import quota
@@ -25,6 +25,12 @@ class Row:
     title: str
     probes: list[Probe]
     cells: Callable[[Results], list[str]]
+    samples_per_round: int = 1
+
+
+def closely(row: Row) -> Row:
+    """For a goal that is nearer than the machine's noise."""
+    return replace(row, samples_per_round=5)
 
 
 @dataclass(frozen=True)
@@ -87,8 +93,8 @@ def by_program(name: str, title: str, unit: Unit, probe: Callable[[bool], Probe]
 def speed_rows() -> list[Row]:
     return [
         by_sdpperf("rr", "64 B round trip", ROUND_TRIP, RR, 30),
-        versus("rr-ucx", "The same, with UCX as the baseline", ROUND_TRIP,
-               outside.ucx("tag_lat", 64), sdpperf("auto", RR), 1),
+        closely(versus("rr-ucx", "The same, with UCX as the baseline", ROUND_TRIP,
+                       outside.ucx("tag_lat", 64), sdpperf("auto", RR), 1)),
         *(by_sdpperf(f"stream-{short(size)}", f"Stream of {size_text(size)} writes",
                      stream_unit(size), stream(size), goal, bare_streams(size))
           for size, goal in STREAM_GOALS.items()),
@@ -140,12 +146,12 @@ def cost_rows() -> list[Row]:
     pinned = RR + TWO_CORES
     plain = sdpperf("tcp", pinned)
     return [
-        by_sdpperf("short-connections", "Connect, request, reply, close", ROUND_TRIP,
-                   "-t TCP_CRR -r 64" + TWO_CORES, 0.95),
-        versus("plain-server", "Round trip, server without the library", ROUND_TRIP,
-               plain, sdpperf("auto", pinned + " --server-mode tcp"), 0.95),
-        versus("plain-client", "Round trip, client without the library", ROUND_TRIP,
-               plain, sdpperf("tcp", pinned + " --server-mode auto"), 0.95),
+        closely(by_sdpperf("short-connections", "Connect, request, reply, close", ROUND_TRIP,
+                           "-t TCP_CRR -r 64" + TWO_CORES, 0.95)),
+        closely(versus("plain-server", "Round trip, server without the library", ROUND_TRIP,
+                       plain, sdpperf("auto", pinned + " --server-mode tcp"), 0.95)),
+        closely(versus("plain-client", "Round trip, client without the library", ROUND_TRIP,
+                       plain, sdpperf("tcp", pinned + " --server-mode auto"), 0.95)),
         by_sdpperf("one-core-rr", "Round trip on one core", ROUND_TRIP, RR + ONE_CORE, 1),
         by_sdpperf("one-core-stream", "64 KiB stream on one core", bulk_unit, bulk + ONE_CORE, 1),
         by_sdpperf("pairs-rr", "Round trips, 16 pairs on two cores", REQUESTS, RR + " -P 16", 1),
