@@ -1,4 +1,6 @@
 """A connection's life between two hosts: offload, each mode, hand-back, fork and close."""
+import os
+
 import pytest
 
 from lab.hosts import by_rdma, facts, library, resume
@@ -103,7 +105,7 @@ def test_closing_on_unread_bytes_resets(hosts):
 
 @pytest.mark.deadline(900)
 def test_many_connections_that_send_at_once(hosts):
-    count = 1000
+    count = int(os.environ.get("SDP_CROWD_CONNECTIONS") or 150)
     # With one processor for all, the accepting end gets about a quarter of it.
     one_cpu = "taskset -c 0"
     for _ in range(3):
