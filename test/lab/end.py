@@ -4,6 +4,7 @@ usage: end.py listen|connect ADDRESS PORT STEP...
 
 Each step names a method of End, with its arguments after colons. Reports are lines of JSON.
 """
+import contextlib
 import json
 import os
 import random
@@ -48,8 +49,10 @@ def resources():
     # A thread gets a bell whenever it first needs one, and keeps it.
     with open("/proc/net/unix") as table:
         bells = {f"socket:[{line.split()[6]}]" for line in table if "libsdp/bell" in line}
-    held = [os.readlink(entry.path) for entry in list(os.scandir("/proc/self/fd"))
-            if os.path.lexists(entry.path)]
+    held = []
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            held.append(os.readlink(f"/proc/self/fd/{fd}"))
     assert sum(each in bells for each in held) <= 2
     with os.popen("env -u LD_PRELOAD rdma resource") as objects:
         return [sum(each not in bells for each in held), pinned, objects.read()]
