@@ -14,6 +14,9 @@ constexpr std::size_t likely_zero_copy_size = 256 << 10;
 // BCopy never makes a send wait, so it wins a tie. The gap between the two stops flapping.
 constexpr double gain_to_take_lead = 1.08;
 constexpr double gain_to_keep_lead = 1.02;
+// Whatever moves the leader's cost by this much, such as a peer on another core, moves its rival's.
+constexpr double telling_change = 1.3;
+constexpr std::uint32_t telling_laps = 3;
 
 }  // namespace
 
@@ -50,7 +53,13 @@ void Race::end_leader_lap(double cost) {
     // A lap that was preempted must not hand the lead away, so a rise counts only if it lasts.
     leader_cost_ = last_lap_cost_ == 0 ? cost : std::min(cost, last_lap_cost_);
     last_lap_cost_ = cost;
-    if (--laps_until_trial_ == 0) on_trial_ = warming_up_ = true;
+    const bool changed = leader_cost_ > cost_at_trial_ * telling_change ||
+                         leader_cost_ * telling_change < cost_at_trial_;
+    changed_laps_ = changed ? changed_laps_ + 1 : 0;
+    if (--laps_until_trial_ != 0 && changed_laps_ < telling_laps) return;
+    changed_laps_ = 0;
+    on_trial_ = warming_up_ = true;
+    cost_at_trial_ = leader_cost_;
 }
 
 void Race::end_trial(double cost) {
@@ -60,7 +69,7 @@ void Race::end_trial(double cost) {
     // One lap is too noisy to change the lead: it takes two wins in a row.
     if (challenger_won && challenger_won_last_) {
         zero_copy_leads_ = !zero_copy_leads_;
-        last_lap_cost_ = cost;
+        last_lap_cost_ = cost_at_trial_ = cost;
         challenger_won_last_ = false;
         laps_until_trial_ = laps_between_trials_ = 4;
         return;

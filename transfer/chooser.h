@@ -96,6 +96,7 @@ private:
     bool warming_up_ = true;  // a lap that counts for nothing, while rings fill or drain
     bool challenger_won_last_ = false;
     std::uint32_t sends_ = 0;
+    std::uint32_t changed_laps_ = 0;
     std::uint32_t laps_between_trials_ = 1;
     std::uint32_t laps_until_trial_ = 1;
     std::uint64_t offered_ = 0;
@@ -103,6 +104,7 @@ private:
     std::uint64_t usual_size_ = 0;
     double leader_cost_ = 0;  // the better of its last two laps
     double last_lap_cost_ = 0;
+    double cost_at_trial_ = 0;  // the leader's, when the last trial began
     Instant lap_start_{};
 };
 

@@ -209,6 +209,15 @@ TEST_CASE("the race follows a change of costs within half a second", "[chooser]"
     }
 }
 
+TEST_CASE("a leader that turns slow is challenged at once", "[chooser]") {
+    for (const Duration settled : {1000ms, 1040ms, 1080ms}) {
+        Racetrack track;
+        track.run(256 << 10, settled, 0.06, 0.1);
+        track.run(256 << 10, 40ms, 0.2, 0.1);
+        CHECK(track.run(256 << 10, 200ms, 0.2, 0.1).zero_copy_share > 0.9);
+    }
+}
+
 TEST_CASE("the race does not flap under noise", "[chooser]") {
     CAPTURE(test_seed());
     // 20 seconds hold 10,000 laps.
