@@ -133,7 +133,7 @@ def quota_rows() -> list[Row]:
     if not quota.possible():
         return []
     return [versus(name, f"On a quota of half a core: {title}", unit,
-                   *(sdpperf(mode, options, 6, cores=0.5) for mode in ("tcp", "auto")), goal=1)
+                   sdpperf("tcp", options, 6, cores=0.5), sdpperf("auto", options, 6, cores=0.5), 1)
             for name, title, unit, options in (
                 ("quota-rr", "round trips", REQUESTS, RR),
                 ("quota-late", "256 KiB stream, late receiver", stream_unit(256 * KIB),

@@ -124,6 +124,9 @@ public:
     void leave_kernel(KernelCall call);
     // Counts bytes that TCP carried for the application.
     void count_tcp(KernelCall call, std::size_t bytes);
+    void note_end_of_file() {
+        if (offload_) offload_->notice_tcp_end();
+    }
     // An error that the application has yet to see, or 0.
     int take_error();
 

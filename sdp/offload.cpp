@@ -231,6 +231,16 @@ void Offload::on_death(pid_t pid) {
     connection_.wake(fabric::both_sides);
 }
 
+void Offload::notice_tcp_end() {
+    if (!tcp_ended_) on_tcp_event(EPOLLRDHUP);
+}
+
+void Offload::look_for_death() {
+    if (!tcp_ended_ || peer_gone_ || outbound_ != Outbound::sdp) return;
+    peer_gone_ = (tcp::poll(fd(), 0) & (EPOLLERR | EPOLLHUP)) != 0 ||
+                 (fabric_ == FabricKind::shm && !as_shm(*channel_).peer().alive());
+}
+
 bool Offload::wants_trim() {
     return store_ != nullptr
                ? store_->wants_trim()

@@ -132,6 +132,9 @@ public:
 
     void on_tcp_event(std::uint32_t events);
     void on_death(pid_t pid);
+    // The service thread may be late with those two, so calls that could tell look for themselves.
+    void notice_tcp_end();
+    void look_for_death();
     // True if it wants another.
     bool tick(Instant now);
 

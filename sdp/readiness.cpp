@@ -24,6 +24,7 @@ std::uint32_t Offload::kernel_events() const {
     return events;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once at most
 Readiness Offload::readiness(std::uint32_t wanted) {
     const std::uint32_t events_before = endpoint_.events();
     if (!aborted_) endpoint_.poll();
@@ -45,6 +46,10 @@ Readiness Offload::readiness(std::uint32_t wanted) {
     }
     const std::uint32_t from_kernel = kernel_events();
     if ((from_kernel & wanted) != 0 || tcp_ended_) events |= tcp::poll(fd(), from_kernel);
+    if ((events & (POLLRDHUP | POLLERR | POLLHUP)) != 0 && !tcp_ended_) {
+        notice_tcp_end();
+        if (tcp_ended_) return readiness(wanted);
+    }
     return {.events = events & (wanted | failures),
             .arrivals = sink.arrivals(),
             .refusals = refusals_,

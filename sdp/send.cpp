@@ -32,6 +32,7 @@ public:
         if (connection.offload_ && !connection.offload_->needs_advance()) return false;
         connection.use();
         if (connection.offload_) {
+            connection.offload_->look_for_death();
             connection.offload_->advance();
         } else {
             connection.count_call();

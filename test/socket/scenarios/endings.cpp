@@ -1,4 +1,6 @@
 // The stream's end, where it meets a peek, a fork or a busy epoll set.
+#include <dirent.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/wait.h>
 
@@ -39,6 +41,47 @@ SCENARIO(killed_peers_bytes_never_vanish_in_a_fork) {
     ::close(peer.end.fd);
     closed.open();
     SHOW(reap(child));
+}
+
+namespace {
+
+// Any other thread then runs only while this one sleeps.
+void starve_other_threads() {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(::sched_getcpu(), &one);
+    DIR* threads = ::opendir("/proc/self/task");
+    CHECK(threads != nullptr);
+    while (const dirent* entry = ::readdir(threads)) {  // NOLINT(concurrency-mt-unsafe)
+        const auto thread = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
+        if (thread == 0) continue;
+        CHECK(::sched_setaffinity(thread, sizeof one, &one) == 0);
+        const sched_param none{};
+        if (thread != ::gettid()) CHECK(::sched_setscheduler(thread, SCHED_IDLE, &none) == 0);
+    }
+    ::closedir(threads);
+}
+
+}  // namespace
+
+// Nothing was unread, so the reset that the first send provokes is EPIPE, and not ECONNRESET.
+SCENARIO(send_after_a_half_closed_peer_was_killed) {
+    const Peer peer = warm_peer([](const End& end) {
+        end.take(1000);
+        ::shutdown(end.fd, SHUT_WR);
+        ::pause();
+    });
+    peer.end.put(1000);
+    SHOW(peer.end.recv(1));
+    expect_used_sdp(peer.end);
+    starve_other_threads();
+    ::kill(peer.pid, SIGKILL);
+    for (const auto give_up = now_ms() + patience_ms; ::waitpid(peer.pid, nullptr, WNOHANG) == 0;) {
+        CHECK(now_ms() < give_up);
+    }
+    SHOW(peer.end.send(1));
+    await(peer.end.fd, 0);
+    SHOW(peer.end.send(1));
 }
 
 namespace {
