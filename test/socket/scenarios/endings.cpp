@@ -64,14 +64,14 @@ void starve_other_threads() {
 
 }  // namespace
 
-// Nothing was unread, so the reset that the first send provokes is EPIPE, and not ECONNRESET.
+// Its death resets, since it left bytes unread, and the very next send must know.
 SCENARIO(send_after_a_half_closed_peer_was_killed) {
     const Peer peer = warm_peer([](const End& end) {
         end.take(1000);
         ::shutdown(end.fd, SHUT_WR);
         ::pause();
     });
-    peer.end.put(1000);
+    peer.end.put(1010);
     SHOW(peer.end.recv(1));
     expect_used_sdp(peer.end);
     starve_other_threads();
@@ -80,7 +80,6 @@ SCENARIO(send_after_a_half_closed_peer_was_killed) {
         CHECK(now_ms() < give_up);
     }
     SHOW(peer.end.send(1));
-    await(peer.end.fd, 0);
     SHOW(peer.end.send(1));
 }
 
