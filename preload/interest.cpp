@@ -86,6 +86,8 @@ void Interest::take(const epoll_event& event) {
     events_ = event.events;
     data_ = event.data.u64;
     deleted_ = spent_ = false;
+    // Asking the kernel for room raises an edge there too, which is now reported along with ours.
+    follow_tcp_room();
     edge_ = true;
     notify();
 }

@@ -49,6 +49,23 @@ PAIR_SCENARIO(epoll_edge) {
 }
 
 // Each side waits only after EAGAIN or a short read, so one lost edge stops it for good.
+// One end may already wait for its peer's greeting, while its bytes still go by TCP.
+SCENARIO(epoll_edge_of_a_new_connection_comes_once) {
+    const Pair pair = cold_pair();
+    for (const End* end : {&pair.a, &pair.b}) {
+        const Epoll set;
+        set.add(end->fd, EPOLLIN | EPOLLOUT | EPOLLET);
+        SHOW(set.next(end->fd));
+        epoll_event event{};
+        SHOW(::epoll_wait(set.fd, &event, 1, 20));
+        ::close(set.fd);
+    }
+    warm(pair);
+    pair.a.put(1000);
+    pair.b.take(1000);
+    expect_used_sdp(pair.b);
+}
+
 SCENARIO(epoll_edge_stream, "modes") {
     constexpr std::size_t total = 24 * mib;
     const Pair pair = cold_pair();
