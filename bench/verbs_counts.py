@@ -14,14 +14,14 @@ SECONDS = 600
 CASES = (("bcopy", 64), ("bcopy", 64 << 10), ("srcavail", 64 << 10), ("sinkavail", 64 << 10))
 COUNTERS = ("work_requests", "signalled", "registrations")
 HEADINGS = ("Mode", "Message", "End", "Work requests", "Send completions", "Registrations",
-            "System calls: doorbells", "to register and revoke", "to sleep and wake")
+            "System calls: doorbells", "to register, revoke and arm", "to sleep and wake")
 
 
 def kind_of(call: str, arguments: str) -> str:
     """rxe rings a doorbell by writing 32 bytes to its device, where a card needs no call."""
     if call == "write" and "uverbs" in arguments and re.search(r", 32\b", arguments):
         return "doorbell"
-    return "memory" if call == "ioctl" and "uverbs" in arguments else "waiting"
+    return "device" if call == "ioctl" and "uverbs" in arguments else "waiting"
 
 
 def system_calls(trace: Path) -> Counter[str]:
@@ -48,7 +48,7 @@ def measure(guests: list[Guest], library: Path, port: int, mode: str, size: int)
                 for name, value in json.loads(line).items()}
         calls = system_calls(guests[0].shared / f"{role}{port}")
         counts = [*(said["after"][name] - said["before"][name] for name in COUNTERS),
-                  calls["doorbell"], calls["memory"], calls["waiting"]]
+                  calls["doorbell"], calls["device"], calls["waiting"]]
         rows.append([mode, f"{size:,} B", end, *(f"{count / MESSAGES:.2f}" for count in counts)])
     return rows[::-1]
 

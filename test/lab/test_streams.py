@@ -115,4 +115,6 @@ def test_many_connections_that_send_at_once(hosts):
         assert end["by_rdma"] == count
         assert end["not_ready"] == 0
         assert end["after"] == end["before"]
-    assert hosts.device_counter("send_rnr_err") == 0
+    # rxe would have retried such a Send, and counted it. On siw it breaks the connection.
+    if hosts.provider == "rxe":
+        assert hosts.device_counter("send_rnr_err") == 0
