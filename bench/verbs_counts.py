@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "lab"))
 from guests import Guest, boot  # noqa: E402
 
-MESSAGES = 400
+MESSAGES = 100
 SECONDS = 600
 CASES = (("bcopy", 64), ("bcopy", 64 << 10), ("srcavail", 64 << 10), ("sinkavail", 64 << 10))
 COUNTERS = ("work_requests", "signalled", "registrations")
@@ -46,6 +46,9 @@ def measure(guests: list[Guest], library: Path, port: int, mode: str, size: int)
             sys.exit(f"bench: the {end} failed: {job.stderr}")
         said = {name: value for line in job.stdout.splitlines()
                 for name, value in json.loads(line).items()}
+        way = "sent" if end == "source" else "received"
+        if said["after"][way][mode] - said["before"][way][mode] < 0.95 * MESSAGES * size:
+            sys.exit(f"bench: {mode} fell back to BCopy; the machine is too busy for the lab")
         calls = system_calls(guests[0].shared / f"{role}{port}")
         counts = [*(said["after"][name] - said["before"][name] for name in COUNTERS),
                   calls["doorbell"], calls["device"], calls["waiting"]]
