@@ -11,7 +11,8 @@ from guests import Guest, boot  # noqa: E402
 
 MESSAGES = 100
 SECONDS = 600
-CASES = (("bcopy", 64), ("bcopy", 64 << 10), ("srcavail", 64 << 10), ("sinkavail", 64 << 10))
+# A traced guest answers so late that smaller advertisements would be cancelled.
+CASES = (("bcopy", 64), ("bcopy", 64 << 10), ("srcavail", 1 << 20), ("sinkavail", 1 << 20))
 COUNTERS = ("work_requests", "signalled", "registrations")
 HEADINGS = ("Mode", "Message", "End", "Work requests", "Send completions", "Registrations",
             "System calls: doorbells", "to register, revoke and arm", "to sleep and wake")
