@@ -69,7 +69,7 @@ public:
     [[nodiscard]] std::uint64_t tcp_left() const {
         return inbound_ == Inbound::sdp ? seam_ - tcp_consumed_ : ~std::uint64_t{0};
     }
-    void consumed_from_tcp(std::size_t count) { tcp_consumed_ += count; }
+    void consumed_from_tcp(std::size_t count);
     // A read of TCP gave end-of-file or an error. True if the stream has more bytes all the same.
     bool survives_tcp_end();
     // True once when bytes that were readable are on their way by TCP.
@@ -154,6 +154,7 @@ private:
     void end_outbound();
     void stop_inbound(Cause cause);
     std::size_t unread_in_channel(std::size_t also_in_tcp = 0);
+    [[nodiscard]] bool gap_before_seam() const;
     bool source_left_bytes();
     bool replay_could_vanish();
     void let_reader_catch_up();

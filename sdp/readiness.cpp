@@ -24,6 +24,18 @@ std::uint32_t Offload::kernel_events() const {
     return events;
 }
 
+// Whether TCP has yet to deliver bytes that come before those in the channel. Until it has, the
+// application must not be told that the later ones have arrived: no edge would follow.
+bool Offload::gap_before_seam() const {
+    return inbound_ == Inbound::sdp && tcp_left() > 0 && tcp::bytes_unread(fd()) < tcp_left();
+}
+
+void Offload::consumed_from_tcp(std::size_t count) {
+    tcp_consumed_ += count;
+    // The kernel forgets its event once TCP is empty, and the peer rang for the rest long ago.
+    if (reads_channel()) connection_.wake(fabric::readers);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): once at most
 Readiness Offload::readiness(std::uint32_t wanted) {
     const std::uint32_t events_before = endpoint_.events();
@@ -51,7 +63,7 @@ Readiness Offload::readiness(std::uint32_t wanted) {
         if (tcp_ended_) return readiness(wanted);
     }
     return {.events = events & (wanted | failures),
-            .arrivals = sink.arrivals(),
+            .arrivals = gap_before_seam() ? 0 : sink.arrivals(),
             .refusals = refusals_,
             .epoch = epoch_};
 }
@@ -67,6 +79,7 @@ void Offload::note_refusal() {
 
 std::size_t Offload::unread() {
     advance();
+    if (gap_before_seam()) return 0;
     if (inbound_ != Inbound::draining) return unread_in_channel();
     // What is still to be replayed has not arrived yet; what never will be is here already.
     return source_left_bytes() ? unread_in_channel(tcp::bytes_unread(fd())) : 0;
