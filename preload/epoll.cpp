@@ -39,6 +39,11 @@ public:
 
     [[nodiscard]] bool holds() const { return holds_; }
     [[nodiscard]] bool in_kernel() const { return in_kernel_; }
+    // All that the kernel has told this thread was acted on.
+    int returns(int result) {
+        returned_ = true;
+        return result;
+    }
     // It needs a Guard.
     void leave_kernel() {
         if (std::exchange(in_kernel_, false) && pid_ == own_pid()) set_.end_kernel_wait();
@@ -49,13 +54,16 @@ private:
         Waiter& self = *static_cast<Waiter*>(pointer);
         const Guard guard;
         self.leave_kernel();
-        if (std::exchange(self.holds_, false) && self.pid_ == own_pid()) self.set_.release();
+        if (!std::exchange(self.holds_, false) || self.pid_ != own_pid()) return;
+        if (!self.returned_) self.set_.recover_lost_tokens();
+        self.set_.release();
     }
 
     EpollSet& set_;
     const int pid_ = own_pid();  // a child that a handler forks starts with no waiters
     bool holds_ = false;
     bool in_kernel_ = false;
+    bool returned_ = false;
     OnJump on_jump_{end, this};
 };
 
@@ -74,9 +82,9 @@ int wait_with(int fd, epoll_event* array, int capacity, Timeout timeout, const s
         // A socket may offload meanwhile, and then the wait goes on here.
         if (may_sleep) timeout.deadline();
         const int count = native();
-        if (count <= 0) return count;
+        if (count <= 0) return waiter.returns(count);
         from_kernel = events.first(static_cast<std::size_t>(count));
-        if (std::ranges::none_of(from_kernel, EpollSet::is_token)) return count;
+        if (std::ranges::none_of(from_kernel, EpollSet::is_token)) return waiter.returns(count);
     }
     long result = 0;
     {
@@ -88,7 +96,7 @@ int wait_with(int fd, epoll_event* array, int capacity, Timeout timeout, const s
         result = set->wait(events, set->filter(from_kernel), timeout, mask);
         if (interrupted && result == 0) result = -EINTR;
     }
-    return finish_wait(result, may_sleep ? mask : nullptr);
+    return waiter.returns(finish_wait(result, may_sleep ? mask : nullptr));
 }
 
 }  // namespace

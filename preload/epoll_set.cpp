@@ -359,7 +359,10 @@ long EpollSet::wait(std::span<epoll_event> events, std::size_t found, Timeout& t
     const Duration longest = std::chrono::microseconds{spin_us_.load(std::memory_order_relaxed)};
     Spin spin;
     for (std::uint32_t looks = 1; count == 0 && !timeout.immediate(); ++looks) {
-        if (signal_parked(mask)) return -EINTR;
+        if (signal_parked(mask)) {
+            count = -EINTR;
+            break;
+        }
         if (any_hot_ && spin.go_on(this_thread.poll_spin, longest, looks_per_clock_reading)) {
             os::relax();
             const bool with_kernel = looks % looks_per_kernel_look == 0;
@@ -376,6 +379,13 @@ long EpollSet::wait(std::span<epoll_event> events, std::size_t found, Timeout& t
     // Nothing announces a hot socket's events, so nobody may be left waiting while there is one.
     if (nested_ || (sleepers_ > 0 && any_hot_)) keep_readable();
     return count;
+}
+
+void EpollSet::recover_lost_tokens() {
+    if (tokens_ == 0 && !has_mail_) return;
+    hear_bell();
+    each_interest([](Interest& interest) { interest.notify(); });
+    if (nested_ || sleepers_ > 0) keep_readable();
 }
 
 bool EpollSet::begin_kernel_wait() {

@@ -57,6 +57,9 @@ public:
     // `found` events are in the array already.
     long wait(std::span<epoll_event> events, std::size_t found, Timeout& timeout,
               const sigset_t* mask);
+    // After a wait was cancelled or jumped out of. The kernel tells of a token only once, and may
+    // just have told that thread.
+    void recover_lost_tokens();
 
     // With the connection's lock held.
     static bool is_registered(const Connection& connection, int fd);

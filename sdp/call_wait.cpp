@@ -94,7 +94,7 @@ void CallWait::pause_on_channel(Instant until, bool for_transfer) {
     if (spin_for_news(judge, until, true) || !ready_to_sleep()) return;
     Offload& offload = *connection_.offload_;
     // As in the kernel, a change of the flags does not end a call that is blocked already.
-    if (connection_.family_ && deadline_known_ && !std::exchange(has_slept_, true) &&
+    if (!std::exchange(has_slept_, true) && connection_.family_ && deadline_known_ &&
         tcp::is_nonblocking(connection_.fd())) {
         connection_.blocking_.nonblocking = true;
         deadline_known_ = false;

@@ -221,3 +221,31 @@ PAIR_SCENARIO(blocked_receive_ignores_a_change_of_flags) {
     reader.await_blocked();
     a.put(1);
 }
+
+PAIR_SCENARIO(receive_blocked_before_a_fork_ignores_a_change_of_flags, "modes") {
+    Thread reader{[&] { SHOW(b.recv(2, MSG_WAITALL)); }};
+    reader.await_blocked();
+    CHECK(reap(in_child([] {})) == 0);
+    set_nonblocking(b.fd);
+    a.put(1);
+    reader.await_blocked();
+    a.put(1);
+}
+
+// The kernel wakes the latest sleeper, who leaves just as it is told of the byte.
+PAIR_SCENARIO(a_cancelled_waiter_passes_its_wake_up_on) {
+    const Epoll set;
+    set.add(b.fd, EPOLLIN);
+    const auto wait = [&] { set.next(b.fd); };
+    for (int round = 0; round < 100; ++round) {
+        Thread stays{wait};
+        stays.await_blocked();
+        Thread leaves{wait};
+        leaves.await_blocked();
+        a.put(1);
+        pthread_cancel(leaves.handle());
+        leaves.join();
+        stays.join();
+        b.take(1);
+    }
+}
