@@ -31,8 +31,10 @@ constexpr std::size_t smallest_shared = 48 << 10;
 // From this size a copy lasts long enough for a sleeping peer to wake and join in.
 constexpr std::size_t worth_a_wake_up = 512 << 10;
 
-std::size_t first_half(std::size_t size, bool may_share) {
-    return may_share && size >= smallest_shared ? (size / 2) & ~std::size_t{63} : size;
+// The source copies the first half, whichever end advertised. Were the halves to change hands with
+// the mode, so would the cache lines of buffers that are used again. 0 if the copy is not shared.
+std::size_t source_half(std::size_t size, bool may_share) {
+    return may_share && size >= smallest_shared ? (size / 2) & ~std::size_t{63} : 0;
 }
 
 bool change(std::atomic<std::uint32_t>& share, std::uint32_t from, std::uint32_t to) {
@@ -156,22 +158,21 @@ void DirectCopy::start_read(const Region& remote, std::size_t offset, Bytes loca
         read_result_ = {.status = Status::revoked};
         return;
     }
-    const std::size_t own_part = first_half(local.size(), may_share);
+    const std::size_t shared = source_half(local.size(), may_share);
     read_ = {.slot = &slot,
              .claimed = claimed,
-             .share_address = remote.address + offset + own_part,
+             .share_address = remote.address + offset,
              .local = local,
-             .own_part = own_part};
+             .shared = shared};
     read_result_ = {};
-    if (own_part < local.size()) {
-        offer_share(slot, offset + own_part, local.subspan(own_part), writers);
-    }
-    read_.failed = !succeeded(peer_.read(remote.address + offset, local.data(), own_part));
+    if (shared > 0) offer_share(slot, offset, local.first(shared), writers);
+    const Bytes own = local.subspan(shared);
+    read_.failed = !succeeded(peer_.read(read_.share_address + shared, own.data(), own.size()));
 }
 
 Completion DirectCopy::poll_read() {
     if (read_result_.status != Status::pending) return read_result_;
-    const Bytes rest = read_.local.subspan(read_.own_part);
+    const Bytes rest = read_.local.first(read_.shared);
     if (!rest.empty()) {
         std::uint32_t share = offered;
         if (!read_.slot->share.compare_exchange_strong(share, no_share) && share == taken) {
@@ -211,7 +212,8 @@ Completion DirectCopy::write(const Region& remote, ConstBytes local, bool may_sh
     if (!peer_sink_.region.compare_exchange_strong(word, slot_word(remote.key, State::busy, 0))) {
         return {.status = Status::revoked};
     }
-    const std::size_t own_part = first_half(local.size(), may_share);
+    const std::size_t half = source_half(local.size(), may_share);
+    const std::size_t own_part = half > 0 ? half : local.size();
     const ConstBytes rest = local.subspan(own_part);
     if (!rest.empty()) offer_share(peer_sink_, own_part, rest, readers);
     std::size_t count =

@@ -42,7 +42,7 @@ private:
         std::uint64_t claimed = 0;  // the slot's word while we read
         std::uint64_t share_address = 0;
         Bytes local;
-        std::size_t own_part = 0;
+        std::size_t shared = 0;  // so much of it, from the start, was offered to the source
         bool failed = false;
     };
 
