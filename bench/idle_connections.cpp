@@ -23,6 +23,7 @@ namespace {
 constexpr std::size_t request_bytes = 64;
 // Small enough for a socket's buffers, since the client reads only after it has written.
 constexpr std::size_t burst_bytes = 128 << 10;
+constexpr std::size_t volley_connections = 50;
 constexpr int max_exchanges_to_offload = 100;
 constexpr std::chrono::seconds time_to_settle{2};
 
@@ -105,6 +106,26 @@ public:
         const auto step = [this] { exchange(sockets_.front(), request_bytes); };
         rate_of(seconds / 4, 64, step);
         return rate_of(seconds, 64, step);
+    }
+
+    // Requests on many connections at once, after a pause in which the server falls asleep.
+    double median_volley_us() {
+        std::array<double, 301> times{};
+        for (double& time : times) {
+            std::this_thread::sleep_for(std::chrono::microseconds{500});
+            const auto start = std::chrono::steady_clock::now();
+            for (const int fd : std::span{sockets_}.first(volley_connections))
+                send(fd, std::span{buffer_}.first(request_bytes));
+            for (std::size_t left = volley_connections * request_bytes; left != 0;) {
+                for (const epoll_event& event : events_.wait())
+                    left -= receive(event.data.fd, buffer_);
+            }
+            time =
+                std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now() - start}
+                    .count();
+        }
+        std::ranges::sort(times);
+        return times[times.size() / 2];
     }
 
     void burst_on_each() {
@@ -191,7 +212,8 @@ int listen_on_loopback(sockaddr_in& address) {
 
 void run(std::span<char*> arguments) {
     if (arguments.size() != 3) throw std::runtime_error{"give CONNECTIONS and SECONDS"};
-    const auto count = static_cast<long>(number(arguments[1], "CONNECTIONS", 1, 25000));
+    const auto count =
+        static_cast<long>(number(arguments[1], "CONNECTIONS", volley_connections, 25000));
     const double seconds = number(arguments[2], "SECONDS", 0.001, 3600);
     allow_descriptors(count);
     sockaddr_in address{};
@@ -207,23 +229,27 @@ void run(std::span<char*> arguments) {
         return std::max(here.kib(), there.kib()) / static_cast<double>(count);
     };
 
+    client.grow_to(volley_connections);
+    const double volley_alone = client.median_volley_us();
     client.grow_to(1 + count);
     std::this_thread::sleep_for(time_to_settle);
     const double kib = kib_each();
-    const long descriptors = std::max(here.descriptors(), there.descriptors()) - count;
     const double cpu_before = server.cpu_seconds();
     std::this_thread::sleep_for(std::chrono::seconds{1});
     const double idle_cpu_seconds = server.cpu_seconds() - cpu_before;
     const double rate_among_idle = client.busy_rate(seconds);
+    const double volley_among_idle = client.median_volley_us();
+    const long descriptors = std::max(here.descriptors(), there.descriptors()) - count;
 
     client.burst_on_each();
     std::this_thread::sleep_for(time_to_settle);
     const double kib_after_burst = kib_each();
     std::printf(
         "{\"on_tcp\": %ld, \"idle_cpu_percent\": %f, \"kib\": %f, \"kib_after_burst\": %f, "
-        "\"descriptors\": %ld, \"rate_alone\": %f, \"rate_among_idle\": %f}\n",
+        "\"descriptors\": %ld, \"rate_alone\": %f, \"rate_among_idle\": %f, "
+        "\"volley_alone_us\": %f, \"volley_among_idle_us\": %f}\n",
         1 + count - client.offloaded(), 100 * idle_cpu_seconds, kib, kib_after_burst, descriptors,
-        rate_alone, rate_among_idle);
+        rate_alone, rate_among_idle, volley_alone, volley_among_idle);
 }
 
 }  // namespace

@@ -28,9 +28,9 @@ class Row:
     samples_per_round: int = 1
 
 
-def closely(row: Row) -> Row:
+def closely(row: Row, samples_per_round: int = 5) -> Row:
     """For a goal that is nearer than the machine's noise."""
-    return replace(row, samples_per_round=5)
+    return replace(row, samples_per_round=samples_per_round)
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ def speed_rows() -> list[Row]:
         by_sdpperf("rr", "64 B round trip", ROUND_TRIP, RR, 30),
         closely(versus("rr-ucx", "The same, with UCX as the baseline", ROUND_TRIP,
                        outside.ucx("tag_lat", 64), sdpperf("auto", RR), 1)),
-        *(by_sdpperf(f"stream-{short(size)}", f"Stream of {size_text(size)} writes",
-                     stream_unit(size), stream(size), goal, bare_streams(size))
+        *(closely(by_sdpperf(f"stream-{short(size)}", f"Stream of {size_text(size)} writes",
+                             stream_unit(size), stream(size), goal, bare_streams(size)), 3)
           for size, goal in STREAM_GOALS.items()),
         by_program("redis-1", "Redis GET, 1 client", REQUESTS, lambda on: outside.redis(on, 1), 6),
         by_program("redis-50", "Redis GET, 50 clients", REQUESTS,
@@ -179,6 +179,12 @@ def busy_among_idle(results: Results) -> list[str]:
             verdict(among / alone >= 0.9)]
 
 
+def volley_among_idle(results: Results) -> list[str]:
+    among, alone = (with_spread(results.values(IDLE, field), "µs")
+                    for field in ("volley_among_idle_us", "volley_alone_us"))
+    return [f"{among} against {alone}", "–", "–"]
+
+
 def footprint_rows() -> list[Row]:
     return [
         at_most("start-time", "No socket: time added to the start", START, "extra_ms", "ms", 0.5),
@@ -194,6 +200,8 @@ def footprint_rows() -> list[Row]:
                 "descriptors", "", 16),
         Row("idle-busy", "One busy connection among them, against its rate alone", [IDLE],
             busy_among_idle),
+        Row("idle-volley", "Requests on 50 of them at once, against those 50 alone", [IDLE],
+            volley_among_idle),
     ]
 
 
@@ -252,7 +260,7 @@ def tables() -> list[Table]:
         Table("Footprint", ["What", "Measured", "Goal", "Result"], footprint_rows()),
         Table("`auto` against the best forced mode",
               ["Stream", *FORCED_MODES, "auto", "Mostly by", "Ratio", "Goal", "Result"],
-              [chooser_row(size, receiver) for receiver in ("early", "late")
+              [closely(chooser_row(size, receiver), 3) for receiver in ("early", "late")
                for size in STREAM_GOALS]),
         Table("Beside its peers", peers, [peer_row(size, cpu=False) for size in peer_sizes]),
         Table("CPU beside its peers", peers, [peer_row(size, cpu=True) for size in peer_sizes]),

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::uint32_t looks_per_kernel_look = 32;
 constexpr std::uint32_t looks_per_clock_reading = 4;
+// Looking at fewer sockets than this after an overflow costs less than draining more bells would.
+constexpr int fewest_to_spread = 128;
 
 constinit std::atomic<EpollSet*> all_sets{nullptr};
 
@@ -103,13 +105,15 @@ long EpollSet::with_fd(Call call) const {
 }
 
 template <class Action>
-void EpollSet::each_interest(Action action) {
+void EpollSet::each_interest(Action action, std::uint32_t first, std::uint32_t stride) {
     if (interests_ == 0) return;
-    pool::visit_all([&](Connection& connection) {
-        each_interest_of(connection, [&](Interest& interest) {
-            if (&interest.set() == this) action(interest);
+    for (std::uint32_t cookie = first; pool::at(cookie) != nullptr; cookie += stride) {
+        pool::visit(cookie, [&](Connection& connection) {
+            each_interest_of(connection, [&](Interest& interest) {
+                if (&interest.set() == this) action(interest);
+            });
         });
-    });
+    }
 }
 
 void EpollSet::clear() {
@@ -122,7 +126,7 @@ void EpollSet::clear() {
     scan({}, 0, Pass::only_check);
     {
         const std::lock_guard hold{inbox_lock_};
-        bell_.close();
+        bells_.close();
     }
     own_fd_.close();
     in_use_ = false;
@@ -156,6 +160,7 @@ void EpollSet::after_fork_in_child() {
     for (EpollSet* set = all_sets; set != nullptr; set = set->next_made_) {
         set->scan_lock_.reset();
         set->inbox_lock_.reset();
+        set->bells_.after_fork_in_child();
         set->hot_ = set->inbox_ = {};
         set->tokens_ = set->sleepers_ = 0;
         set->holders_ = set->descriptors_ > 0 ? 1 : 0;
@@ -216,14 +221,13 @@ void EpollSet::on_close(Connection& connection, int fd, bool still_open) {
 bool EpollSet::open_bell(const Connection& connection) {
     spin_us_ = connection.settings().spin_us;
     const std::lock_guard hold{inbox_lock_};
-    if (bell_) return true;
-    epoll_event event{};
-    event.events = EPOLLIN | EPOLLET;
-    event.data.u64 = token_for(os::Bell::no_cookie);
-    if (bell_.open() && os::sys(SYS_epoll_ctl, fd(), EPOLL_CTL_ADD, bell_.fd(), &event) == 0)
-        return true;
-    bell_.close();
-    return false;
+    return bells_.open(fd(), 1);
+}
+
+bool EpollSet::spread_over_bells() {
+    const std::lock_guard hold{inbox_lock_};
+    return bells_.count() == 1 && tokens_ >= fewest_to_spread &&
+           bells_.open(fd(), EpollBells::most);
 }
 
 void EpollSet::enqueue(Interest& interest) {
@@ -233,7 +237,7 @@ void EpollSet::enqueue(Interest& interest) {
         inbox_.append(interest);
         first = !has_mail_.exchange(true);
     }
-    if (first && (sleepers_ > 0 || nested_)) os::Bell::ring(bell_.id(), os::Bell::no_cookie);
+    if (first && (sleepers_ > 0 || nested_)) bells_.ring();
 }
 
 void EpollSet::heat(std::uint32_t cookie, std::uint32_t kernel_events) {
@@ -247,9 +251,16 @@ void EpollSet::heat(std::uint32_t cookie, std::uint32_t kernel_events) {
     });
 }
 
-void EpollSet::hear_bell() {
-    if (bell_.drain([this](std::uint32_t cookie) { heat(cookie, 0); })) return;
-    each_interest([](Interest& interest) { interest.on_lost_rings(); });
+void EpollSet::hear_bell(std::uint32_t index) {
+    if (bells_.drain(index, [this](std::uint32_t cookie) { heat(cookie, 0); })) return;
+    // Each is armed anew, with the bell that is now its own.
+    if (spread_over_bells()) return each_interest([](Interest& interest) { interest.notify(); });
+    each_interest([](Interest& interest) { interest.on_lost_rings(); }, index,
+                  std::max(bells_.count(), 1U));
+}
+
+void EpollSet::hear_bells() {
+    for (std::uint32_t index = 0; index < bells_.count(); ++index) hear_bell(index);
 }
 
 bool EpollSet::is_token(const epoll_event& event) { return event.data.u32 == token_mark; }
@@ -260,8 +271,8 @@ std::size_t EpollSet::filter(std::span<epoll_event> events) {
         const auto cookie = static_cast<std::uint32_t>(event.data.u64 >> 32U);
         if (!is_token(event)) {
             events[kept++] = event;
-        } else if (cookie == os::Bell::no_cookie) {
-            hear_bell();
+        } else if (EpollBells::index_of(cookie) < EpollBells::most) {
+            hear_bell(EpollBells::index_of(cookie));
         } else {
             heat(cookie, event.events);
         }
@@ -383,7 +394,7 @@ long EpollSet::wait(std::span<epoll_event> events, std::size_t found, Timeout& t
 
 void EpollSet::recover_lost_tokens() {
     if (tokens_ == 0 && !has_mail_) return;
-    hear_bell();
+    hear_bells();
     each_interest([](Interest& interest) { interest.notify(); });
     if (nested_ || sleepers_ > 0) keep_readable();
 }
@@ -401,10 +412,10 @@ void EpollSet::keep_readable() {
     // Stale rings would make a nested set look ready. Hearing them can ring anew, hence the rounds.
     constexpr int most_rounds = 3;
     for (int round = 0; round < most_rounds; ++round) {
-        if (nested_ && bell_) hear_bell();
+        if (nested_) hear_bells();
         const bool had_mail = has_mail_;
         if (scan({}, 0, Pass::only_check).any_ready || any_hot_) {
-            os::Bell::ring(bell_.id(), os::Bell::no_cookie);
+            bells_.ring();
             return;
         }
         if (!nested_ || !had_mail) return;

@@ -2,14 +2,15 @@
 //
 // The kernel's set stays real. While a socket is offloaded, its registration there is swapped for a
 // token of ours, and its readiness is worked out here. Sockets that were active lately are hot, and
-// are looked at on every wait. The rest are cold: armed, so that their peer rings the set's bell.
+// are looked at on every wait. The rest are cold: armed, so that their peer rings a bell of the
+// set.
 #pragma once
 
 #include <sys/epoll.h>
 
 #include <span>
 
-#include "os/bell.h"
+#include "preload/epoll_bells.h"
 #include "preload/waiting.h"
 #include "sdp/connection.h"
 
@@ -18,7 +19,7 @@ namespace sdp::preload {
 class Interest;
 
 // Its memory is only ever reused for another set, so a stale pointer is safe. Members need a Guard.
-// Locks are taken in this order: the scan lock, a connection's lock, the inbox lock.
+// Locks are taken in this order: the scan lock or the bells', a connection's, the inbox lock.
 class EpollSet {
 public:
     // Null if memory has run out.
@@ -95,15 +96,18 @@ private:
     void keep_readable();
     void enqueue(Interest& interest);
     void heat(std::uint32_t cookie, std::uint32_t kernel_events);
-    void hear_bell();
+    void hear_bell(std::uint32_t index);
+    void hear_bells();
+    bool spread_over_bells();
     bool open_bell(const Connection& connection);
     void disown_inherited();
     void clear();
     [[nodiscard]] int fd() const { return own_fd_ ? own_fd_.get() : fd_.load(); }
     template <class Call>
     long with_fd(Call call) const;
+    // `first` and `stride` pick connections by cookie.
     template <class Action>
-    void each_interest(Action action);
+    void each_interest(Action action, std::uint32_t first = 0, std::uint32_t stride = 1);
 
     os::Lock scan_lock_;
     List hot_;
@@ -112,7 +116,7 @@ private:
     os::Lock inbox_lock_;
     List inbox_;
     std::atomic<bool> has_mail_{false};
-    os::Bell bell_;
+    EpollBells bells_;
     int descriptors_ = 0;
 
     std::atomic<int> fd_{-1};

@@ -64,7 +64,6 @@ long Interest::become_token(int epoll_fd, int operation) {
     is_token_ = true;
     reported_ = {};  // each offload counts from 0
     hears_tcp_room_ = false;
-    bell = set_.bell_.id();
     if (error != 0) cease_to_be_token();
     return error;
 }
@@ -171,6 +170,7 @@ Interest::Verdict Interest::examine(std::uint32_t wait, bool arm_if_idle, bool c
     const bool cooling =
         events == 0 && is_token_ && (arm_if_idle || wait - last_active_ > idle_waits_until_cold);
     if (cooling) {
+        bell = set_.bells_.id_for(connection_.cookie());
         connection_.arm(*this, events_);
         events = pending(now);
         follow_tcp_room();

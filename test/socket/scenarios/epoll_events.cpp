@@ -246,3 +246,33 @@ SCENARIO(many_ready_at_once) {
     }
     for (const Pair& pair : pairs) expect_on_sdp(pair.b);
 }
+
+// More rings than a bell queues, with two threads to hear them.
+SCENARIO(many_ready_at_once_for_two_threads) {
+    constexpr int count = 150;
+    constexpr int rounds = 20;
+    const Epoll set;
+    std::array<Pair, count> pairs{};
+    for (Pair& pair : pairs) {
+        pair = warm_pair();
+        set.add(pair.b.fd, EPOLLIN | EPOLLET);
+    }
+    const Gate heard;
+    const auto listen = [&] {
+        for (epoll_event event{}; epoll_wait(set.fd, &event, 1, patience_ms) == 1;) heard.open();
+        fail("an event is missing");
+    };
+    Thread first{listen};
+    Thread second{listen};
+    for (int round = 0; round < rounds; ++round) {
+        first.await_blocked();
+        second.await_blocked();
+        for (const Pair& pair : pairs) pair.a.put(1);
+        for (int i = 0; i < count; ++i) heard.pass();
+        for (const Pair& pair : pairs) pair.b.take(1);
+    }
+    SHOW(set.count());
+    pthread_cancel(first.handle());
+    pthread_cancel(second.handle());
+    for (const Pair& pair : pairs) expect_on_sdp(pair.b);
+}
