@@ -259,10 +259,13 @@ SDP_EXPORT int ioctl(int fd, unsigned long request, ...) noexcept {
     long result = -EBADF;
     if (const LockedConnection connection{fd}; connection) {
         connection->use();
-        const size_t outside = request == FIONREAD ? connection->unread_outside_tcp()
-                                                   : connection->unsent_outside_tcp();
+        const size_t unsent = request == FIONREAD ? 0 : connection->unsent_outside_tcp();
         result = sdp::os::sys(SYS_ioctl, fd, request, number);
-        if (result == 0) *number += static_cast<int>(std::min<size_t>(outside, INT_MAX / 2));
+        if (result == 0) {
+            const auto in_tcp = static_cast<size_t>(*number);
+            const size_t all = request == FIONREAD ? connection->unread(in_tcp) : in_tcp + unsent;
+            *number = static_cast<int>(std::min<size_t>(all, INT_MAX));
+        }
     }
     return static_cast<int>(with_errno(result));
 }

@@ -86,6 +86,17 @@ bool CallWait::ready_to_sleep() {
     return false;
 }
 
+// As in the kernel, a change of the flags does not end a call that is blocked already.
+bool CallWait::turns_out_nonblocking() {
+    if (std::exchange(has_slept_, true) || !connection_.family_ || !deadline_known_ ||
+        !tcp::is_nonblocking(connection_.fd())) {
+        return false;
+    }
+    connection_.blocking_.nonblocking = true;
+    deadline_known_ = false;
+    return true;
+}
+
 void CallWait::pause_on_channel(Instant until, bool for_transfer) {
     hold();
     SpinJudge& judge = for_transfer               ? this_thread.transfer_spin
@@ -93,13 +104,7 @@ void CallWait::pause_on_channel(Instant until, bool for_transfer) {
                                                   : this_thread.write_spin;
     if (spin_for_news(judge, until, true) || !ready_to_sleep()) return;
     Offload& offload = *connection_.offload_;
-    // As in the kernel, a change of the flags does not end a call that is blocked already.
-    if (!std::exchange(has_slept_, true) && connection_.family_ && deadline_known_ &&
-        tcp::is_nonblocking(connection_.fd())) {
-        connection_.blocking_.nonblocking = true;
-        deadline_known_ = false;
-        return;
-    }
+    if (turns_out_nonblocking()) return;
     if (for_transfer) until = std::min(until, os::now() + transfer_nap);
     const Counted asleep{offload.futex_sleepers[side_ - 1]};
     const os::Unlocked unlocked{connection_.lock};
@@ -152,7 +157,7 @@ void CallWait::sleep_in_kernel(Instant until) {
 
 void CallWait::pause_on_tcp(Instant until) {
     hold();
-    has_slept_ = true;
+    if (turns_out_nonblocking()) return;
     const Offload* offload = connection_.offload_.get();
     if (side_ == fabric::writers || offload == nullptr ||
         offload->inbound() == Offload::Inbound::before ||

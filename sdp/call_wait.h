@@ -41,6 +41,8 @@ private:
     bool spin_for_news(SpinJudge& judge, Instant until, bool heed_signals);
     // True if the channel had been armed before the caller's last look.
     bool ready_to_sleep();
+    // Before each sleep. True if a relative had made the socket non-blocking before the first.
+    bool turns_out_nonblocking();
     void sleep_in_kernel(Instant until);
 
     Connection& connection_;

@@ -136,7 +136,7 @@ public:
     void options_changed();
     // What the application takes SO_LINGER to be, while the socket has a hidden one; else null.
     linger* hidden_linger() { return offload_ ? offload_->hidden_linger() : nullptr; }
-    std::size_t unread_outside_tcp() { return offload_ ? offload_->unread() : 0; }
+    std::size_t unread(std::size_t in_tcp) { return offload_ ? offload_->unread(in_tcp) : in_tcp; }
     std::size_t unsent_outside_tcp() { return offload_ ? offload_->unsent() : 0; }
     Record snapshot();
 

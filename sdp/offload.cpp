@@ -124,7 +124,12 @@ void Offload::open_outbound() {
 void Offload::size_window() {
     const std::uint64_t room =
         buffer_size(fd(), SO_SNDBUF) * 15 / 16 + endpoint_.peer_receive_buffer() / 2;
-    endpoint_.source().set_window(room - std::min<std::uint64_t>(room, tcp_backlog_));
+    transfer::Source& source = endpoint_.source();
+    const std::size_t before = source.window();
+    source.set_window(room - std::min<std::uint64_t>(room, tcp_backlog_));
+    if (source.window() > before) connection_.wake(fabric::writers);
+    // Nothing announces that the reader has taken those bytes, and a writer may be asleep by then.
+    if (tcp_backlog_ > 0) connection_.request_tick();
 }
 
 void Offload::advance_inbound() {

@@ -123,7 +123,9 @@ public:
     linger* hidden_linger() { return user_linger_ ? &*user_linger_ : nullptr; }
     // How long close should wait for the replay.
     Duration linger_time();
-    std::size_t unread();
+    // FIONREAD's answer. `in_tcp` is the kernel's, taken before this call, so that bytes which are
+    // replayed meanwhile do not count twice.
+    std::size_t unread(std::size_t in_tcp);
     std::size_t unsent();
     Readiness readiness(std::uint32_t wanted);
     [[nodiscard]] std::uint32_t kernel_events() const;

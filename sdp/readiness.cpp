@@ -77,12 +77,13 @@ void Offload::note_refusal() {
     }
 }
 
-std::size_t Offload::unread() {
+std::size_t Offload::unread(std::size_t in_tcp) {
     advance();
-    if (gap_before_seam()) return 0;
-    if (inbound_ != Inbound::draining) return unread_in_channel();
-    // What is still to be replayed has not arrived yet; what never will be is here already.
-    return source_left_bytes() ? unread_in_channel(tcp::bytes_unread(fd())) : 0;
+    if (inbound_ == Inbound::sdp && in_tcp < tcp_left()) return in_tcp;
+    if (inbound_ != Inbound::draining) return in_tcp + unread_in_channel();
+    // What is still to be replayed has not arrived yet; what never will be follows TCP's end.
+    const bool follows = source_left_bytes() && tcp::poll(fd(), POLLRDHUP) != 0;
+    return in_tcp + (follows ? unread_in_channel(in_tcp) : 0);
 }
 
 // TCP counts what the peer's receive buffer has not taken, and not what its application has not.

@@ -112,7 +112,10 @@ Step Endpoint::receive(ReceiveCall& call) {
     if (!call.peek && !call.discard) sink_.set_waiting_reader(&call);
     poll(call.bytes.remaining());
     sink_.set_waiting_reader(nullptr);
-    return sink_.receive(call);
+    const Step step = sink_.receive(call);
+    // A stop that came since the poll has kept from the call what was there already.
+    if (step.kind == Step::Kind::blocked) look_for_stops();
+    return step;
 }
 
 }  // namespace sdp::transfer

@@ -26,6 +26,7 @@ public:
     void allow_pipelining() { pipelines_ = true; }
     // How many bytes may be accepted and not yet consumed.
     void set_window(std::size_t bytes) { window_ = std::clamp(bytes, min_window, max_window); }
+    [[nodiscard]] std::size_t window() const { return window_; }
 
     // Whether send() will look at the time. If not, any value will do.
     [[nodiscard]] bool needs_time(const SendCall& call) const {

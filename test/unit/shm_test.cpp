@@ -176,6 +176,21 @@ TEST_CASE("what a stopped source never replayed stays readable", "[shm]") {
     CHECK(std::equal(rest.buffer.begin(), rest.buffer.end(), bytes.begin() + 100'000));
 }
 
+// Else the caller would take the lane for empty, and not wait for the replay.
+TEST_CASE("a receive that meets a stop in its first step learns of that stop", "[shm]") {
+    sim::ShmPair pair;
+    sim::Connection connection{pair};
+    std::vector<std::byte> bytes(100);
+    REQUIRE(connection.send(0, bytes) == bytes.size());
+    auto& control = *reinterpret_cast<fabric::shm::Control*>(pair.segment().data());
+    control.lanes[0].consumed |= fabric::shm::LaneState::frozen;
+    sim::OwnReceive receive{bytes.size(), false};
+    connection[1].receive(receive.call);
+    CHECK(receive.moved() == 0);
+    CHECK(connection[1].sink().stopped());
+    CHECK(connection[1].sink().unread() == bytes.size());
+}
+
 TEST_CASE("damage to bytes that were already announced is a fault, and no hang", "[shm]") {
     sim::ShmPair pair;
     sim::Connection connection{pair, Mode::bcopy};

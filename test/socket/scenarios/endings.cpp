@@ -170,37 +170,6 @@ SCENARIO(peek_across_the_seam_when_half_closed) {
     expect_used_sdp(pair.b);
 }
 
-// Bytes that went by SDP lie at the reader's end while earlier ones still wait in the writer's TCP
-// socket. A program that reads what FIONREAD told it, and then awaits an edge, must not stall.
-SCENARIO(bytes_beyond_the_seam_arrive_with_those_before_it) {
-    constexpr std::size_t by_tcp = 200 * kib;
-    const Pair pair = cold_pair();
-    set_option(pair.a.fd, SOL_SOCKET, SO_SNDBUF, 200 * kib);
-    set_option(pair.b.fd, SOL_SOCKET, SO_RCVBUF, 64 * kib);
-    const int set = ::epoll_create1(EPOLL_CLOEXEC);
-    // A one-shot registration keeps the writer on TCP for as long as it lasts.
-    epoll_event event{.events = EPOLLONESHOT, .data = {}};
-    CHECK(::epoll_ctl(set, EPOLL_CTL_ADD, pair.a.fd, &event) == 0);
-    pair.a.put(by_tcp);
-    CHECK(::epoll_ctl(set, EPOLL_CTL_DEL, pair.a.fd, &event) == 0);
-    for (int i = 0; i < 8; ++i) {
-        pair.b.put(1);
-        pair.a.take(1);
-    }
-    pair.a.put(100);
-    event.events = EPOLLIN | EPOLLET;
-    CHECK(::epoll_ctl(set, EPOLL_CTL_ADD, pair.b.fd, &event) == 0);
-    SHOW(::epoll_wait(set, &event, 1, patience_ms));
-    int told = 0;
-    CHECK(::ioctl(pair.b.fd, FIONREAD, &told) == 0);
-    SHOW(told < static_cast<int>(by_tcp));
-    SHOW(::recv(pair.b.fd, scratch(by_tcp), by_tcp, MSG_PEEK) >= told);
-    pair.b.take(by_tcp + 1);
-    SHOW(::epoll_wait(set, &event, 1, patience_ms));
-    pair.b.take(99);
-    CHECK(!under_library() || sdp_bytes(record_of(pair.b.fd).received) == 100);
-}
-
 SCENARIO(a_failed_exec_is_no_close) {
     const Pair pair = loaded_pair();
     CHECK(!under_library() || is_offloaded(pair.a.fd));

@@ -190,3 +190,12 @@ SCENARIO(daemon_keeps_the_socket) {
     SHOW(peer.end.drain());
     SHOW(peer.end.progress->received);
 }
+
+// The reader has invited, but the writer has made no call since, so its bytes would come by TCP.
+SCENARIO(relative_makes_an_invited_socket_nonblocking) {
+    const Pair pair = cold_pair();
+    CHECK(reap(in_child([&] { set_nonblocking(pair.b.fd); })) == 0);
+    SHOW(pair.b.recv(1));
+    warm(pair);
+    settle(pair);
+}
