@@ -13,6 +13,10 @@ namespace sdp {
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
+inline iovec as_iovec(ConstBytes bytes) noexcept {
+    return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
 // The array of iovecs must outlive the cursor. Copying a cursor copies only the position.
 class IoCursor {
 public:

@@ -52,7 +52,7 @@ void Offload::replay() {
     while (source.replay_left() > 0 && (tcp::poll(fd(), 0) & (POLLERR | POLLHUP)) == 0) {
         const ConstBytes next = source.replay_front();
         if (next.empty()) return abort(Reason::protocol_error);
-        const iovec part{const_cast<std::byte*>(next.data()), next.size()};
+        const iovec part = as_iovec(next);
         const int more = next.size() < source.replay_left() ? MSG_MORE : 0;
         const long sent = tcp::send(fd(), {&part, next.size()}, next.size(), more);
         if (sent == -EAGAIN && !std::exchange(has_stretched_, true)) {

@@ -26,7 +26,7 @@ public:
         return true;
     }
     [[nodiscard]] bool push(ConstBytes bytes) {
-        const iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
+        const iovec part = as_iovec(bytes);
         IoCursor from{&part, bytes.size()};
         return push(from, bytes.size());
     }

@@ -150,7 +150,7 @@ void Source::pump_slowly() {
     }
     while (unsent_ > 0) {
         const ConstBytes next = retained_.at(retained_.size() - unsent_);
-        const iovec part{const_cast<std::byte*>(next.data()), next.size()};
+        const iovec part = as_iovec(next);
         IoCursor from{&part, next.size()};
         const std::size_t sent = link_.send_data(from, next.size());
         if (sent == 0) {
