@@ -7,6 +7,11 @@ from support.processes import Processes
 
 DEFAULT_DEADLINE_SECONDS = 120
 
+# nohup, and a shell's background job, ignore these, and the programs under test would inherit that.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda _signal, _frame: None)
+
 
 @pytest.fixture(autouse=True)
 def deadline(request):

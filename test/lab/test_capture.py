@@ -12,11 +12,12 @@ pytestmark = pytest.mark.deadline(400)
 SIZE = 200_000
 DATA, SRCAVAIL, SINKAVAIL, RDMA_RD_COMPL, RDMA_WR_COMPL = 0xFF, 0xFE, 0xFD, 0x06, 0x05
 SEND_ONLY, READ_REQUEST, WRITE_FIRST, WRITE_ONLY = 4, 12, 6, 10
-TRANSPORT_HEADER, BSDH = 12, 16
+TRANSPORT_HEADER, BSDH, CHECKSUM = 12, 16, 4
 FIELDS = """infiniband.bth.opcode infiniband.bth.destqp infiniband.bth.psn infiniband_sdp.bsdh.mid
             infiniband_sdp.bsdh.bufs infiniband_sdp.bsdh.len infiniband_sdp.bsdh.mseq
             infiniband.reth.va infiniband.reth.r_key infiniband.reth.dmalen""".split()
-Packet = namedtuple("Packet", "opcode queue psn mid bufs length sequence address key size body")
+Packet = namedtuple("Packet", "sender receiver opcode queue psn mid bufs length sequence address "
+                              "key size body")
 
 
 def capture(hosts, mode):
@@ -35,17 +36,22 @@ def capture(hosts, mode):
     rows = subprocess.run(
         ["tshark", "-n", "-r", hosts.server.shared / f"{mode}.pcap", "-Tfields", "-Eoccurrence=f",
          "-dinfiniband,infiniband_sdp", "-oinfiniband.try_heuristic_first:FALSE",
-         *(f"-e{field}" for field in FIELDS), "-eudp.payload"],
+         "-eeth.src", "-eeth.dst", *(f"-e{field}" for field in FIELDS), "-eudp.payload"],
         capture_output=True, text=True, check=True, timeout=120).stdout.splitlines()
     packets = {}
-    for *numbers, payload in (row.split("\t") for row in rows):
-        packet = Packet(*(int(number, 0) if number else None for number in numbers),
+    # Each host numbers its queues and keys by itself, so the two may use the same numbers.
+    for sender, receiver, *numbers, payload in (row.split("\t") for row in rows):
+        packet = Packet(sender, receiver, *(int(number, 0) if number else None for number in numbers),
                         bytes.fromhex(payload)[TRANSPORT_HEADER + BSDH:])
-        packets.setdefault((packet.opcode, packet.queue, packet.psn), packet)
+        packets.setdefault((receiver, packet.opcode, packet.queue, packet.psn), packet)
     # Each end's first Send belongs to the meeting, and is no SDP message.
-    first_sends = {packet.queue: packet for packet in reversed(packets.values())
+    first_sends = {(packet.receiver, packet.queue): packet for packet in reversed(packets.values())
                    if packet.opcode == SEND_ONLY}
-    return [packet for packet in packets.values() if packet not in first_sends.values()]
+    kept = [packet for packet in packets.values() if packet not in first_sends.values()]
+    # A checksum and up to three bytes of padding follow the message.
+    assert all(0 <= BSDH + len(packet.body) - CHECKSUM - packet.length < 4
+               for packet in kept if packet.opcode == SEND_ONLY)
+    return kept
 
 
 def messages(packets, mid):
@@ -61,16 +67,17 @@ def transfers(packets, *opcodes):
 def check_zero_copy(packets, advert_mid, advert_length, report_mid, moves):
     adverts = messages(packets, advert_mid)
     assert all(advert.length in advert_length and advert.bufs == 32 for advert in adverts)
-    regions = {key: (address, length) for length, key, address in
-               (struct.unpack_from(">IIQ", advert.body) for advert in adverts)}
+    regions = {(advert.sender, *struct.unpack_from(">IIQ", advert.body)) for advert in adverts}
     for move in moves:
-        address, length = regions[move.key]
-        assert address <= move.address and move.address + move.size <= address + length
+        assert any((owner, key) == (move.receiver, move.key) and
+                   address <= move.address <= address + length - move.size
+                   for owner, length, key, address in regions), move
     reports = messages(packets, report_mid)
     assert {report.length for report in reports} == {BSDH + 4}
     reported = sum(struct.unpack_from(">I", report.body)[0] for report in reports)
     # A Read that is resumed asks again for its tail.
-    whole = {(move.key, move.address + move.size): move.size for move in reversed(moves)}
+    whole = {(move.receiver, move.key, move.address + move.size): move.size
+             for move in reversed(moves)}
     assert reported == sum(whole.values()) >= SIZE
 
 
@@ -79,7 +86,9 @@ def test_bcopy_is_send_and_receive(hosts):
     assert not transfers(packets, READ_REQUEST, WRITE_FIRST, WRITE_ONLY)
     data = [packet for packet in packets if packet.mid == DATA and packet.length > 100]
     assert data and {packet.bufs for packet in data} == {32}
-    assert [packet.sequence for packet in data] == sorted({packet.sequence for packet in data})
+    for sender in {packet.sender for packet in data}:
+        numbers = [packet.sequence for packet in data if packet.sender == sender]
+        assert numbers == sorted(set(numbers))
 
 
 def test_srcavail_is_rdma_read(hosts):
