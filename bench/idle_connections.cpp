@@ -24,6 +24,7 @@ constexpr std::size_t request_bytes = 64;
 // Small enough for a socket's buffers, since the client reads only after it has written.
 constexpr std::size_t burst_bytes = 128 << 10;
 constexpr std::size_t volley_connections = 50;
+constexpr int turns = 40;
 constexpr int max_exchanges_to_offload = 100;
 constexpr std::chrono::seconds time_to_settle{2};
 
@@ -113,16 +114,14 @@ public:
         std::array<double, 301> times{};
         for (double& time : times) {
             std::this_thread::sleep_for(std::chrono::microseconds{500});
-            const auto start = std::chrono::steady_clock::now();
+            const double start = seconds_on(CLOCK_MONOTONIC);
             for (const int fd : std::span{sockets_}.first(volley_connections))
                 send(fd, std::span{buffer_}.first(request_bytes));
             for (std::size_t left = volley_connections * request_bytes; left != 0;) {
                 for (const epoll_event& event : events_.wait())
                     left -= receive(event.data.fd, buffer_);
             }
-            time =
-                std::chrono::duration<double, std::micro>{std::chrono::steady_clock::now() - start}
-                    .count();
+            time = (seconds_on(CLOCK_MONOTONIC) - start) * 1e6;
         }
         std::ranges::sort(times);
         return times[times.size() / 2];
@@ -219,10 +218,14 @@ void run(std::span<char*> arguments) {
     sockaddr_in address{};
     const int listener = listen_on_loopback(address);
     const Partner server{[listener] { echo(listener); }};
+    sockaddr_in lone_address{};
+    const int lone_listener = listen_on_loopback(lone_address);
+    const Partner lone_server{[lone_listener] { echo(lone_listener); }};
 
+    Client lone{lone_address};
+    lone.grow_to(1);
     Client client{address};
     client.grow_to(1);
-    const double rate_alone = client.busy_rate(seconds);
     const Growth here{::getpid()};
     const Growth there{server.pid()};
     const auto kib_each = [&] {
@@ -237,7 +240,13 @@ void run(std::span<char*> arguments) {
     const double cpu_before = server.cpu_seconds();
     std::this_thread::sleep_for(std::chrono::seconds{1});
     const double idle_cpu_seconds = server.cpu_seconds() - cpu_before;
-    const double rate_among_idle = client.busy_rate(seconds);
+    // In turns, since the machine's own speed changes from one second to the next.
+    double rate_alone = 0;
+    double rate_among_idle = 0;
+    for (int turn = 0; turn < turns; ++turn) {
+        rate_alone += lone.busy_rate(4 * seconds / turns) / turns;
+        rate_among_idle += client.busy_rate(4 * seconds / turns) / turns;
+    }
     const double volley_among_idle = client.median_volley_us();
     const long descriptors = std::max(here.descriptors(), there.descriptors()) - count;
 

@@ -41,12 +41,13 @@ def capture(hosts, mode):
     packets = {}
     # Each host numbers its queues and keys by itself, so the two may use the same numbers.
     for sender, receiver, *numbers, payload in (row.split("\t") for row in rows):
-        packet = Packet(sender, receiver, *(int(number, 0) if number else None for number in numbers),
+        packet = Packet(sender, receiver,
+                        *(int(number, 0) if number else None for number in numbers),
                         bytes.fromhex(payload)[TRANSPORT_HEADER + BSDH:])
         packets.setdefault((receiver, packet.opcode, packet.queue, packet.psn), packet)
     # Each end's first Send belongs to the meeting, and is no SDP message.
-    first_sends = {(packet.receiver, packet.queue): packet for packet in reversed(packets.values())
-                   if packet.opcode == SEND_ONLY}
+    first_sends = {(packet.receiver, packet.queue): packet
+                   for packet in reversed(packets.values()) if packet.opcode == SEND_ONLY}
     kept = [packet for packet in packets.values() if packet not in first_sends.values()]
     # A checksum and up to three bytes of padding follow the message.
     assert all(0 <= BSDH + len(packet.body) - CHECKSUM - packet.length < 4
