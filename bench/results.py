@@ -42,6 +42,13 @@ class Results:
     def median(self, probe: Probe, name: str = "rate") -> float:
         return statistics.median(self.values(probe, name))
 
+    def ratio(self, probe: Probe, baseline: Probe) -> float:
+        """Samples of one turn are neighbours in time, so the host's drift cancels in each pair."""
+        ours, theirs = self.values(probe), self.values(baseline)
+        if len(ours) != len(theirs):
+            return self.median(probe) / self.median(baseline)
+        return statistics.median(one / other for one, other in zip(ours, theirs))
+
     def fastest(self, probes: list[Probe]) -> Probe:
         measured = [probe for probe in probes
                     if probe.key in self.samples and probe.key not in self.failures]

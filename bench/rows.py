@@ -64,12 +64,12 @@ def versus(name: str, title: str, unit: Unit, tcp: Probe, sdp: Probe, goal: floa
            limits: list[Probe] | None = None) -> Row:
     """With `limits`, the goal is capped at a share of the best of them."""
     def cells(results: Results) -> list[str]:
-        ratio = results.median(sdp) / results.median(tcp)
+        ratio = results.ratio(sdp, tcp)
         judged = ["–", "–"]
         if goal is not None:
             target = goal
             if limits:
-                limit = results.median(results.fastest(limits)) / results.median(tcp)
+                limit = results.ratio(results.fastest(limits), tcp)
                 target = min(goal, SHARE_OF_BARE_LIMIT * limit)
             judged = [f"{target:.3g}" + ("" if target == goal else f" (cap on {goal})"),
                       verdict(ratio >= target)]
@@ -215,7 +215,7 @@ def chooser_row(size: int, receiver: str) -> Row:
             fell_back = results.median(probe, f"share_{mode}") < 0.9
             return stream_unit(size).speed(results, probe) + (" (fell back)" if fell_back else "")
 
-        ratio = results.median(auto) / max(results.median(probe) for probe in forced)
+        ratio = results.ratio(auto, results.fastest(forced))
         chosen = max(("tcp", *FORCED_MODES), key=lambda by: results.median(auto, f"share_{by}"))
         return [*map(speed, FORCED_MODES, forced), stream_unit(size).speed(results, auto), chosen,
                 digits(ratio), str(SHARE_OF_BEST_MODE), verdict(ratio >= SHARE_OF_BEST_MODE)]
