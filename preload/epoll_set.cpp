@@ -107,13 +107,11 @@ long EpollSet::with_fd(Call call) const {
 template <class Action>
 void EpollSet::each_interest(Action action, std::uint32_t first, std::uint32_t stride) {
     if (interests_ == 0) return;
-    for (std::uint32_t cookie = first; pool::at(cookie) != nullptr; cookie += stride) {
-        pool::visit(cookie, [&](Connection& connection) {
-            each_interest_of(connection, [&](Interest& interest) {
-                if (&interest.set() == this) action(interest);
-            });
-        });
-    }
+    const auto in_this_set = [&](Interest& interest) {
+        if (&interest.set() == this) action(interest);
+    };
+    pool::visit_all([&](Connection& connection) { each_interest_of(connection, in_this_set); },
+                    first, stride);
 }
 
 void EpollSet::clear() {

@@ -105,7 +105,7 @@ private:
     [[nodiscard]] int fd() const { return own_fd_ ? own_fd_.get() : fd_.load(); }
     template <class Call>
     long with_fd(Call call) const;
-    // `first` and `stride` pick connections by cookie.
+    // `first` and `stride` are as for pool::visit_all.
     template <class Action>
     void each_interest(Action action, std::uint32_t first = 0, std::uint32_t stride = 1);
 

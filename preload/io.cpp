@@ -42,10 +42,12 @@ public:
             const std::lock_guard hold{connection_.lock};
             if (result > 0 && !peek_)
                 connection_.count_tcp(call_, static_cast<std::size_t>(result));
-            if (result == 0 && call_ == reading) connection_.note_end_of_file();
-            if (const int late = result == 0 && call_ == reading ? connection_.take_error() : 0) {
-                error = late;
-                result = -1;
+            if (result == 0 && call_ == reading) {
+                connection_.note_end_of_file();
+                if (const int late = connection_.take_error()) {
+                    error = late;
+                    result = -1;
+                }
             }
             connection_.leave_kernel(call_);
         }

@@ -23,9 +23,11 @@ void visit(std::uint32_t cookie, Action action) {
     if (connection->in_use()) action(*connection);
 }
 
+// `first` and `stride` pick connections by cookie.
 template <class Action>
-void visit_all(Action action) {
-    for (std::uint32_t cookie = 0; at(cookie) != nullptr; ++cookie) visit(cookie, action);
+void visit_all(Action action, std::uint32_t first = 0, std::uint32_t stride = 1) {
+    for (std::uint32_t cookie = first; at(cookie) != nullptr; cookie += stride)
+        visit(cookie, action);
 }
 
 // From before_fork() until after it, every connection is locked, and no new one can be made.

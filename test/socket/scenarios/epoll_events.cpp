@@ -48,7 +48,6 @@ PAIR_SCENARIO(epoll_edge) {
     a.put(1);
 }
 
-// Each side waits only after EAGAIN or a short read, so one lost edge stops it for good.
 // One end may already wait for its peer's greeting, while its bytes still go by TCP.
 SCENARIO(epoll_edge_of_a_new_connection_comes_once) {
     const Pair pair = cold_pair();
@@ -66,6 +65,7 @@ SCENARIO(epoll_edge_of_a_new_connection_comes_once) {
     expect_used_sdp(pair.b);
 }
 
+// Each side waits only after EAGAIN or a short read, so one lost edge stops it for good.
 SCENARIO(epoll_edge_stream, "modes") {
     constexpr std::size_t total = 24 * mib;
     const Pair pair = cold_pair();
