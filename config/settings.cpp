@@ -9,6 +9,7 @@ namespace sdp::config {
 namespace {
 
 constexpr std::array<std::string_view, 1> auto_word{"auto"};
+constexpr std::array<std::string_view, 1> none_word{"none"};
 // Each "no" stands before its "yes".
 constexpr std::array<std::string_view, 8> truth_words{"no",    "yes",  "off", "on",
                                                       "false", "true", "0",   "1"};
@@ -39,13 +40,14 @@ struct YesOrNo {
     static std::string show(bool value) { return value ? "yes" : "no"; }
 };
 
-template <std::uint32_t most>
+template <std::uint32_t most, std::uint32_t least = 0>
 struct Count {
     static constexpr std::span<const std::string_view> words{};
     static bool parse(std::string_view text, std::uint32_t& into) {
         const auto number = parse_number(text, most);
-        if (number) into = static_cast<std::uint32_t>(*number);
-        return number.has_value();
+        if (!number || *number < least) return false;
+        into = static_cast<std::uint32_t>(*number);
+        return true;
     }
     static std::string show(std::uint32_t value) { return std::to_string(value); }
 };
@@ -108,17 +110,26 @@ bool parse_max_memory(std::string_view text, Values& into) {
 
 std::string show_max_memory(const Values& values) { return SizeOrAuto::show(values.max_memory); }
 
-// A relative path would name another file after each chdir.
-bool parse_key_file(std::string_view text, Values& into) {
-    const bool automatic = same_word(text, "auto");
-    if (!automatic && (!text.starts_with('/') || text.size() >= PATH_MAX)) return false;
-    into.key_file = automatic ? std::string_view{} : text;
-    return true;
-}
+// An absolute path, or the one word that stands for an empty one. A relative path would name
+// another file after each chdir.
+template <auto member, const auto& word>
+struct Path {
+    static bool parse(std::string_view text, Values& into) {
+        const bool empty = same_word(text, word.front());
+        if (!empty && (!text.starts_with('/') || text.size() >= PATH_MAX)) return false;
+        into.*member = empty ? std::string_view{} : text;
+        return true;
+    }
+    static std::string show(const Values& values) {
+        return (values.*member).empty() ? std::string{word.front()} : values.*member;
+    }
+};
+using KeyFile = Path<&Values::key_file, auto_word>;
+using MeetingDir = Path<&Values::meeting_dir, none_word>;
 
-std::string show_key_file(const Values& values) {
-    return values.key_file.empty() ? "auto" : values.key_file;
-}
+bool parse_go(std::string_view text, Values& into) { return YesOrNo::parse(text, into.go); }
+
+std::string show_go(const Values& values) { return YesOrNo::show(values.go); }
 
 bool parse_log_level(std::string_view text, Values& into) {
     const auto level = parse_number(text, 10);
@@ -192,10 +203,17 @@ constinit const std::array<Setting, setting_count> setting_table{
         row("relaxed_ordering", "LIBSDP_RELAXED_ORDERING", "yes or no",
             "Let an RDMA device place a transfer's bytes in any order, where it supports "
             "that.")),
+    per_rule<&Settings::rdma_timeout, Count<24, 8>>(
+        row("rdma_timeout", "LIBSDP_RDMA_TIMEOUT", "a whole number from 8 to 24",
+            "An InfiniBand or RoCE device sends again after 4.096 microseconds times 2 to this "
+            "power. 18 is about a second.")),
+    per_rule<&Settings::rdma_retries, Count<6>>(
+        row("rdma_retries", "LIBSDP_RDMA_RETRIES", "a whole number from 0 to 6",
+            "How often such a device sends again, before the connection goes back to TCP.")),
     process_wide(row("key_file", "LIBSDP_KEY_FILE", "an absolute path, or auto",
                      "The key that two hosts share for RDMA. auto means "
                      "$XDG_CONFIG_HOME/libsdp.key if it exists, else /etc/libsdp.key."),
-                 auto_word, parse_key_file, show_key_file),
+                 auto_word, KeyFile::parse, KeyFile::show),
     process_wide(row("log_level", "LIBSDP_LOG_LEVEL", "a whole number from 0 to 10",
                      "The lowest level that is logged: 9 errors, 8 warnings, 7 each connection, "
                      "lower for debugging. 10 logs nothing."),
@@ -207,6 +225,14 @@ constinit const std::array<Setting, setting_count> setting_table{
                      "The most that a process spends on buffered bytes. auto means a sixteenth of "
                      "its control group's limit, or of the machine's memory."),
                  auto_word, parse_max_memory, show_max_memory),
+    process_wide(row("meeting_dir", "LIBSDP_MEETING_DIR", "an absolute path, or none",
+                     "A directory through which ends in different network namespaces meet. "
+                     "Whoever can write to it is trusted with their streams."),
+                 none_word, MeetingDir::parse, MeetingDir::show),
+    process_wide(row("go", "LIBSDP_GO", "yes or no",
+                     "Reach the Go programs that 'sdp run' starts, by changing their runtime in "
+                     "memory."),
+                 YesOrNo::words, parse_go, show_go),
 };
 
 const Setting* find_setting(std::string_view name) noexcept {

@@ -32,6 +32,8 @@ struct Settings {
     bool adopt = false;
     bool trust_fabric = false;
     bool relaxed_ordering = true;
+    std::uint32_t rdma_timeout = 18;
+    std::uint32_t rdma_retries = 6;
 
     bool operator==(const Settings&) const = default;
 };
@@ -47,6 +49,8 @@ struct Values {
     Settings connection;
     std::optional<std::size_t> max_memory;  // empty means auto
     std::string key_file;                   // likewise
+    std::string meeting_dir;                // empty means none
+    bool go = false;
     LogSettings log;
 };
 
@@ -63,7 +67,7 @@ struct Setting {
     [[nodiscard]] bool per_rule() const noexcept { return copy != nullptr; }
 };
 
-inline constexpr std::size_t setting_count = 15;
+inline constexpr std::size_t setting_count = 19;
 extern const std::array<Setting, setting_count> setting_table;
 
 // Ignores letter case, and takes '-' for '_'. Null if there is no such setting.
