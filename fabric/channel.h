@@ -29,6 +29,7 @@ struct Limits {
     std::size_t max_message = 0;  // of one Send
     std::size_t max_region = 0;   // of one exposed buffer, Read or Write
     std::uint16_t receives = 0;   // private buffers at each end; 0 where room is counted in bytes
+    std::size_t block_bytes = 0;  // with Blocks: the payload of one, and of a large private buffer
 };
 
 struct Completion {
@@ -57,6 +58,7 @@ struct Message {
     bool continuation = false;  // with SharedBytes: `payload` more bytes of the previous message
 };
 
+class Blocks;
 class SharedBytes;
 
 // Calls are serialised by the owner, except where one says otherwise. None blocks.
@@ -75,15 +77,25 @@ public:
     [[nodiscard]] bool broken() const noexcept { return broken_; }
     // Null unless messages lie in memory that both ends see.
     [[nodiscard]] SharedBytes* shared_bytes() const noexcept { return shared_bytes_; }
+    // Null if they do.
+    [[nodiscard]] Blocks* blocks() const noexcept { return blocks_; }
 
     // Space for one message: a header and 1 to `payload` bytes, or the header alone if `payload`
     // is 0. Empty if there is no room now. The caller keeps within the peer's posted receives.
     virtual Bytes reserve(std::size_t header, std::size_t payload) = 0;
     // Sends what was reserved, after every earlier Write. `wake` says whom the peer must wake.
     virtual void post(std::size_t header, std::size_t payload, Side wake) = 0;
-    // The next post() begins or ends a stream, so the channel's destruction must let it leave
-    // first.
+    // The next post() begins or ends a stream, so it should leave even if the channel is destroyed.
     virtual void insist_on_next() {}
+    // The peer must take the next post() in, even if none of its calls is waiting.
+    virtual void solicit_next() {}
+    // With Blocks: sends a header that was reserved alone, and payload that lies in a block and
+    // stays as it is until the peer has it. It may wait for the doorbell, or for the next post().
+    virtual void post_from_block(std::size_t /*header*/, ConstBytes /*payload*/) {}
+    virtual void ring_doorbell() {}
+    // The next message must be taken in, even if no call is waiting. True if one may have come
+    // just before, so that the caller must look once more.
+    virtual bool await_message() { return false; }
     // The next message, in order. Its bytes are valid until the next call of receive() or
     // release(), and the peer may be changing them: read each once.
     virtual Message receive() = 0;
@@ -126,7 +138,33 @@ protected:
     Limits limits_;
     Counters counters_;
     SharedBytes* shared_bytes_ = nullptr;
+    Blocks* blocks_ = nullptr;
     bool broken_ = false;
+};
+
+// What a fabric adds when messages cross a network: memory that the device can send from and
+// receive into, so that each end copies a byte once. It stays readable after a disconnect.
+class Blocks {
+public:
+    // Null if none can be had now.
+    virtual std::byte* take_block() = 0;
+    virtual void give_back(std::byte* block) = 0;
+    // Before release(): the block in which the message lies becomes the caller's. Null if it lies
+    // in none, or nothing could take its place.
+    virtual std::byte* keep_message() = 0;
+
+    // Whether release() should post blocks, which hold a header and `block_bytes`. Returns whether
+    // it did so until now.
+    virtual bool use_large_receives(bool on) = 0;
+    [[nodiscard]] virtual bool last_receive_is_large() const = 0;
+
+    // Whether it pins any, in use or not.
+    [[nodiscard]] virtual bool has_blocks() const = 0;
+    // Unpins those that are not in use.
+    virtual void trim() = 0;
+
+protected:
+    ~Blocks() = default;
 };
 
 // How a direction stopped. The values combine as bits.

@@ -1,4 +1,4 @@
-// A queue of bytes that grows on demand, for fabrics that keep none themselves.
+// A queue of bytes that grows on demand, in plain memory.
 #pragma once
 
 #include <bit>
@@ -38,28 +38,12 @@ public:
         fullest_ = std::max(fullest_, size_);
         return true;
     }
-    [[nodiscard]] bool push(ConstBytes bytes) {
-        const iovec part = as_iovec(bytes);
-        IoCursor from{&part, bytes.size()};
-        return push(from, bytes.size());
-    }
 
     // The contiguous bytes that start `skip` bytes after the front.
     [[nodiscard]] ConstBytes at(std::size_t skip) const {
         if (skip >= size_) return {};
         const std::size_t start = (head_ + skip) & (capacity_ - 1);
         return {&bytes_[start], std::min(size_ - skip, capacity_ - start)};
-    }
-
-    // Copies from the front. Returns how many: fewer only if `to` faults.
-    std::size_t copy(IoCursor& to, std::size_t count) const {
-        std::size_t done = 0;
-        while (done < count) {
-            const ConstBytes piece = at(done).first(std::min(count - done, at(done).size()));
-            if (!to.scatter(piece.data(), piece.size())) break;
-            done += piece.size();
-        }
-        return done;
     }
 
     void pop(std::size_t count) {
@@ -85,9 +69,8 @@ private:
         const std::size_t capacity = std::bit_ceil(std::max(needed, smallest));
         std::unique_ptr<std::byte[]> bytes{new (std::nothrow) std::byte[capacity]};
         if (!bytes) return false;
-        const iovec part{bytes.get(), size_};
-        IoCursor to{&part, size_};
-        copy(to, size_);
+        const ConstBytes front = at(0);
+        std::ranges::copy(at(front.size()), std::ranges::copy(front, bytes.get()).out);
         bytes_ = std::move(bytes);
         capacity_ = capacity;
         charge_.set(capacity);

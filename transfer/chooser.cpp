@@ -24,7 +24,7 @@ constexpr std::uint32_t telling_laps = 3;
 
 void Race::start(std::size_t size) {
     started_ = true;
-    zero_copy_leads_ = size >= likely_zero_copy_size;
+    zero_copy_leads_ = !guesses_bcopy_ && size >= likely_zero_copy_size;
     usual_size_ = size;
 }
 
@@ -83,6 +83,14 @@ void Race::end_trial(double cost) {
         laps_between_trials_ = std::min(laps_between_trials_ * rarer, most_laps_between_trials);
     }
     laps_until_trial_ = challenger_won ? 2 : laps_between_trials_;
+}
+
+// A reader that came late must not teach the source to wait ever longer.
+void ReadPace::note(std::size_t bytes, Duration took) {
+    constexpr double slowest = 8;  // 1 Gb/s
+    if (bytes < Policy::measured_floor || took.count() <= 0) return;
+    const double pace = static_cast<double>(took.count()) / static_cast<double>(bytes);
+    nanoseconds_per_byte_ = std::min({pace, 2 * nanoseconds_per_byte_, slowest});
 }
 
 Duration patience(const Policy& policy, std::size_t size, std::size_t backlog) {

@@ -16,6 +16,8 @@ struct Policy {
     // A size is obeyed; with none, timing decides above `measured_floor`.
     std::optional<std::size_t> srcavail_threshold, sinkavail_threshold;
     bool shared_copy = true;
+    // Zero copy must register its buffers, so it is never the first guess.
+    bool registers = false;
 
     // Below this, one system call or registration costs more than two copies on any machine.
     static constexpr std::size_t measured_floor = 32 << 10;
@@ -69,6 +71,8 @@ public:
     static constexpr std::uint32_t lap_sends = 4;
     static constexpr std::uint32_t most_laps_between_trials = 64;
 
+    explicit Race(const Policy& policy = {}) : guesses_bcopy_{policy.registers} {}
+
     // Whether this send should go by zero copy. `delivered()` gives the bytes that the peer has
     // taken so far, and is called only when a lap ends.
     template <class Delivered>
@@ -90,6 +94,7 @@ private:
     void end_leader_lap(double cost);
     void end_trial(double cost);
 
+    bool guesses_bcopy_;
     bool started_ = false;
     bool zero_copy_leads_ = false;
     bool on_trial_ = false;
@@ -106,6 +111,20 @@ private:
     double last_lap_cost_ = 0;
     double cost_at_trial_ = 0;  // the leader's, when the last trial began
     Instant lap_start_{};
+};
+
+// How long a sink across a network takes for a Read, registration included. Nothing shows meanwhile
+// that it is at work.
+class ReadPace {
+public:
+    void note(std::size_t bytes, Duration took);
+    // With a margin.
+    [[nodiscard]] Duration allowance(std::size_t bytes) const {
+        return Duration{static_cast<long>(2 * nanoseconds_per_byte_ * static_cast<double>(bytes))};
+    }
+
+private:
+    double nanoseconds_per_byte_ = 1;
 };
 
 // How long an advertisement may go unanswered, with `backlog` bytes still ahead of it.

@@ -31,7 +31,7 @@ private:
     static Form choose(Link& link) {
         if (fabric::SharedBytes* shared = link.channel().shared_bytes())
             return Form{std::in_place_type<SharedCustody>, link, *shared};
-        return Form{std::in_place_type<CopiedCustody>, link};
+        return Form{std::in_place_type<CopiedCustody>, link, *link.channel().blocks()};
     }
 
     Form form_;

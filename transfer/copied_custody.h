@@ -2,7 +2,7 @@
 // that either end knows of the other comes by message.
 #pragma once
 
-#include "transfer/byte_queue.h"
+#include "transfer/block_queue.h"
 #include "transfer/custody.h"
 #include "transfer/link.h"
 
@@ -10,28 +10,34 @@ namespace sdp::transfer {
 
 class CopiedCustody final : public Custody {
 public:
-    explicit CopiedCustody(Link& link) : link_{link} {}
+    CopiedCustody(Link& link, fabric::Blocks& blocks);
 
     Accepted accept(IoCursor& from, std::size_t most, bool may_extend) override;
     void accept_carried(ConstBytes payload) override;
+    bool accept_doubtful(IoCursor from, std::size_t count) override;
     void end_message() override {}
     std::size_t unsent() const override { return unsent_; }
     std::uint32_t send_unsent() override;
-    ConstBytes unconsumed(std::uint64_t /*consumed*/) override { return retained_.at(0); }
+    bool awaits_credits() const override { return stalled_ || link_.has_more_to_send(); }
+    ConstBytes unconsumed(std::uint64_t /*consumed*/) override { return retained_.at(0).bytes; }
     void forget(std::size_t count) override;
 
     bool progress_comes_by_message() const override { return true; }
     std::optional<std::uint64_t> look_at_consumed() override { return std::nullopt; }
-    void await_consumed(std::uint64_t /*offset*/) override {}
+    void await_consumed(std::uint64_t offset) override;
     bool has_room() override { return !short_of_memory(); }
     bool short_of_memory() override {
-        return retained_.affordable(min_window / 3, min_window) < min_window / 3;
+        return retained_.plain().affordable(min_window / 3, min_window) < min_window / 3;
     }
 
     bool admit(const fabric::Message& arrived, Decoded& message) override {
         return decode(arrived.bytes, false, message);
     }
     Arrived on_payload(ConstBytes payload, IoCursor* reader, bool sink_stopped) override;
+    void on_release() override {
+        link_.credits().note_buffer_size(blocks_.last_receive_is_large());
+    }
+    void set_report_step(std::size_t bytes) override;
     std::size_t read(IoCursor* to, std::size_t count, Reading reading) override;
 
     bool allows_srcavail() override { return true; }
@@ -63,6 +69,9 @@ public:
     Replay replay() const override { return Replay::assured; }
     void tell_reset() override {}
 
+    std::optional<std::byte> first_sent() const override { return first_sent_; }
+    std::optional<std::byte> first_received() const override { return first_received_; }
+
     void welcome_filler() override {}
     bool refuse_filler() override { return false; }
     bool filler_is_refused() const override { return true; }
@@ -71,25 +80,42 @@ public:
     std::uint64_t copied_in(std::uint64_t sent, std::uint64_t received) const override {
         return sent + received;
     }
-    bool wants_trim() const override { return retained_.oversized() || arrived_.oversized(); }
+    bool wants_trim() const override;
     void trim() override;
     void trim_spare() override;
 
+    // How many bytes this end's processor has copied. One that was copied twice counts twice.
+    [[nodiscard]] std::uint64_t bytes_copied() const { return copied_; }
+
 private:
-    void report_consumed(std::size_t count);
+    // The smallest window must never wait for a report that is not yet due.
+    static constexpr std::size_t first_step = min_window / 4;
+
+    void ask_for_reports();
+    bool keep_in_place(ConstBytes payload);
+    void count_consumed(std::size_t count);
+    void report(bool urgently);
 
     Link& link_;
+    fabric::Blocks& blocks_;
+    std::uint64_t copied_ = 0;
+    std::uint32_t idle_ticks_ = 0;
 
     // Every accepted byte that is not yet consumed, of which the last `unsent_` await credits.
-    ByteQueue retained_;
+    BlockQueue retained_;
     std::size_t unsent_ = 0;
+    std::size_t asked_step_ = first_step;
+    std::optional<std::byte> first_sent_;
     bool stalled_ = false;  // some of those had to wait, and so may a zero-copy send behind them
     bool source_concluded_ = false;
 
-    // Payload waits here, so that private buffers and credits go back at once.
-    ByteQueue arrived_;
+    // Payload waits here, so that credits go back at once.
+    BlockQueue arrived_;
     std::uint64_t consumed_ = 0;
     std::uint64_t consumed_told_ = 0;
+    std::size_t step_ = first_step;
+    std::uint32_t full_messages_ = 0;  // since the last tick
+    std::optional<std::byte> first_received_;
     bool sink_concluded_ = false;
 };
 

@@ -27,6 +27,7 @@ public:
     struct Accepted {
         std::size_t bytes = 0;
         std::uint32_t messages = 0;  // of Data that went at once
+        bool takes_more = false;     // it stopped only so that these can be sent meanwhile
     };
     struct Arrived {
         std::size_t delivered = 0;  // straight to the reader, and so consumed
@@ -47,12 +48,16 @@ public:
     virtual Accepted accept(IoCursor& from, std::size_t most, bool may_extend) = 0;
     // The same for payload that an advertisement has carried.
     virtual void accept_carried(ConstBytes payload) = 0;
+    // And for bytes of a call's buffer that a failed channel may have delivered.
+    virtual bool accept_doubtful(IoCursor from, std::size_t count) = 0;
     // No more bytes join the last Data message.
     virtual void end_message() = 0;
     // How many of the accepted bytes are in no message yet.
     [[nodiscard]] virtual std::size_t unsent() const = 0;
     // Sends what it can of those. Returns how many Data messages that took.
     virtual std::uint32_t send_unsent() = 0;
+    // Whether something waits to be sent that only the peer's next message can let go.
+    [[nodiscard]] virtual bool awaits_credits() const = 0;
     // The accepted bytes from `consumed` on, which must not go backwards.
     virtual ConstBytes unconsumed(std::uint64_t consumed) = 0;
     // The first `count` of those are consumed or replayed.
@@ -77,6 +82,10 @@ public:
     virtual bool admit(const fabric::Message& arrived, Decoded& message) = 0;
     // Takes charge of arriving payload. `reader`, unless null, is next in line for it.
     virtual Arrived on_payload(ConstBytes payload, IoCursor* reader, bool sink_stopped) = 0;
+    // After the channel's release() of a message.
+    virtual void on_release() = 0;
+    // The source wants to hear whenever so many more bytes are consumed.
+    virtual void set_report_step(std::size_t bytes) = 0;
     // Reads `count` of the kept bytes, into `to` unless that is null. Returns how many: fewer only
     // after a stop, or a fault of the channel's or of `to`.
     virtual std::size_t read(IoCursor* to, std::size_t count, Reading reading) = 0;
@@ -135,6 +144,12 @@ public:
     virtual void tell_reset() = 0;
     // After a run of stops, for a peer whose application may be idle. `by_tcp`: it hears anyway.
     virtual void announce_stops(bool /*by_tcp*/) {}
+
+    // --- The mark (resumption.h) ---
+
+    // The first byte behind the seam. Nothing before there is one, or if replays have no mark.
+    [[nodiscard]] virtual std::optional<std::byte> first_sent() const = 0;
+    [[nodiscard]] virtual std::optional<std::byte> first_received() const = 0;
 
     // --- The filler ---
     // One byte on TCP, right behind the seam, that is no part of the stream. While it lies unread,

@@ -17,12 +17,20 @@ Endpoint::Endpoint(fabric::Channel& channel, const Policy& policy, bool speaks_f
       source_{link_, custody_, policy},
       sink_{link_, custody_, policy} {
     link_.send_control(speaks_first ? Mid::hello : Mid::hello_ack,
-                       {.code = protocol_version,
+                       {.code = version(),
                         .count = static_cast<std::uint32_t>(channel.limits().max_message),
                         .offset = tcp_receive_buffer});
 }
 
 void Endpoint::poll(std::size_t enough) {
+    take_in(enough);
+    // The credits may ride on a message that is left unread, or that raised no event.
+    if (awaits_credits() && (link_.channel().await_message() || sink_.unread() >= enough))
+        [[unlikely]]
+        take_in(~std::size_t{0});
+}
+
+[[gnu::always_inline]] inline void Endpoint::take_in(std::size_t enough) {
     fabric::Channel& channel = link_.channel();
     look_for_stops();
     for (int taken = 0; taken < most_messages_per_poll && link_.fault() == Fault::none; ++taken) {
@@ -64,12 +72,13 @@ void Endpoint::take(const fabric::Message& arrived) {
     }
     link_.channel().release();
     link_.credits().buffer_posted_again();
+    custody_.directly([](auto& form) { form.on_release(); });
 }
 
 void Endpoint::on_greeting(const Decoded& message) {
     const Mid mid = message.header.mid;
     if (mid != Mid::hello && mid != Mid::hello_ack) return link_.fail(Fault::protocol);
-    if (message.body.code >> 4U != protocol_version >> 4U) return link_.fail(Fault::version);
+    if (message.body.code >> 4U != version() >> 4U) return link_.fail(Fault::version);
     if (message.body.count < smallest_private_buffer) return link_.fail(Fault::protocol);
     link_.limit_message_size(message.body.count);
     peer_receive_buffer_ = std::min<std::uint64_t>(message.body.offset, max_window);
@@ -83,6 +92,7 @@ void Endpoint::dispatch(const Decoded& message) {
         case Mid::sinkavail:
         case Mid::sinkavail_cancel:
         case Mid::rdma_rd_compl:
+        case Mid::rdma_wr_ack:
         case Mid::send_sm:
         case Mid::consumed:
             return source_.on_message(message);
@@ -97,10 +107,10 @@ void Endpoint::dispatch(const Decoded& message) {
         case Mid::susp_comm_ack:
             return sent_by_sink ? source_.on_peer_stop(message.body.offset)
                                 : sink_.on_stop_message();
-        case Mid::ch_rcv_buf: {
-            const auto size = static_cast<std::uint32_t>(link_.channel().limits().max_message);
-            return link_.send_control(Mid::ch_rcv_buf_ack, {.count = size});
-        }
+        case Mid::ch_rcv_buf:
+            return link_.use_up_large_buffers();
+        case Mid::ch_rcv_buf_ack:
+            return;
         case Mid::claim:
         case Mid::verdict:
         case Mid::question:
@@ -109,10 +119,21 @@ void Endpoint::dispatch(const Decoded& message) {
                                             message.body.code, true};
             return;
         case Mid::abort_conn:
-            return link_.fail(Fault::channel);
+            return link_.fail(Fault::aborted);
+        case Mid::doubt:
+            // The channel works, so those bytes were written behind the library's back.
+            tell_abort();
+            return link_.fail(Fault::protocol);
         default:
             return sink_.on_message(message);
     }
+}
+
+bool Endpoint::fail_over() {
+    link_.fail(Fault::channel);
+    link_.channel().disconnect();
+    sink_.on_stop_message();
+    return source_.fail_over();
 }
 
 void Endpoint::disconnect() {

@@ -36,7 +36,11 @@ public:
         }
         poll();
         if (!sink_.holds_srcavail()) source_.on_peer_srcavail(false);
-        return source_.send(call, now);
+        const Step step = source_.send(call, now);
+        if (!awaits_credits() || !link_.channel().await_message()) [[likely]]
+            return step;
+        poll();
+        return step.kind == Step::Kind::done ? step : source_.send(call, now);
     }
 
     Step receive(ReceiveCall& call);
@@ -91,6 +95,22 @@ public:
     [[nodiscard]] const Sink& sink() const { return sink_; }
     Custody& custody() { return *custody_; }
 
+    // Whether the peer owes us word. If the path failed meanwhile, the peer might be unable to tell
+    // us and yet be waiting for our replay, so the path must be watched.
+    [[nodiscard]] bool expects_word() const {
+        return !greeted_ || source_.expects_word() || (sink_.stopped() && !sink_.settled()) ||
+               link_.has_more_to_send();
+    }
+    // Whether the channel has failed in a way that the stream outlives.
+    [[nodiscard]] bool must_fail_over() const {
+        return (fault() == Fault::channel || fault() == Fault::memory) &&
+               !custody_->outlives_source();
+    }
+    // Ends the channel, and stops both directions without the peer's answers. False if the stream
+    // cannot go on.
+    bool fail_over();
+    // TCP has bytes behind the seam. Either the channel has failed, or the peer will reset.
+    void tell_doubt() { link_.send_control(Mid::doubt); }
     // Ends the channel now, and gives up on the peer's answers.
     void disconnect();
     // Before that, if the peer must not even read what TCP has brought it.
@@ -121,6 +141,13 @@ private:
             [[unlikely]]
             follow_stops(*stops);
     }
+    [[nodiscard]] bool awaits_credits() {
+        return custody_.directly([](auto& form) { return form.awaits_credits(); });
+    }
+    [[nodiscard]] std::uint8_t version() const {
+        return custody_->outlives_source() ? protocol_version : network_protocol_version;
+    }
+    void take_in(std::size_t enough);
     void follow_stops(Custody::Stops stops);
     void take(const fabric::Message& arrived);
     void dispatch(const Decoded& message);

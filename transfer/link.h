@@ -9,7 +9,7 @@
 
 namespace sdp::transfer {
 
-enum class Fault : std::uint8_t { none, protocol, version, channel, memory, disconnected };
+enum class Fault : std::uint8_t { none, protocol, version, channel, memory, aborted, disconnected };
 
 class Link {
 public:
@@ -66,17 +66,27 @@ public:
         return payload;
     }
 
+    // Sends Data from where the bytes lie, once the channel's doorbell is rung. Returns how many.
+    std::size_t send_from_block(ConstBytes bytes);
+
     // Advertisements never queue: one goes now or not at all. `payload` is empty or one byte.
     bool send_advert(Mid mid, const Body& body, ConstBytes payload = {});
     // Goes now if it can, and else as soon as there is room, ahead of any payload.
     void send_control(Mid mid, const Body& body = {});
 
+    // A private buffer cannot be taken back, so the peer has to use the large ones up.
+    void ask_for_small_messages() {
+        send_control(Mid::ch_rcv_buf, {.count = static_cast<std::uint32_t>(max_message_)});
+    }
+    void use_up_large_buffers();
+
     // Sends what is queued, and a credit update if one is due.
     void flush() {
-        if (queued_ != 0 || credits_.update_due()) [[unlikely]]
+        if ((queued_ | blanks_) != 0 || credits_.update_due()) [[unlikely]]
             flush_queue();
     }
     [[nodiscard]] bool flushed() const { return queued_ == 0; }
+    [[nodiscard]] bool has_more_to_send() const { return (queued_ | blanks_) != 0; }
     [[nodiscard]] bool clear_for_payload() const {
         return queued_ == 0 && credits_.allow(CreditsNeeded::payload);
     }
@@ -91,6 +101,7 @@ private:
 
     bool transmit(Mid mid, const Body& body, ConstBytes payload, CreditsNeeded needed);
     void flush_queue();
+    void send_blanks();
 
     fabric::Channel& channel_;
     Credits credits_;
@@ -98,6 +109,7 @@ private:
     Fault fault_ = Fault::none;
     std::uint32_t events_ = 0;
     std::size_t queued_ = 0;
+    std::size_t blanks_ = 0;  // empty messages that the peer has asked for
     std::array<Control, max_queued> queue_;
 };
 

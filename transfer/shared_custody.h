@@ -22,9 +22,11 @@ public:
         return accepted;
     }
     void accept_carried(ConstBytes /*payload*/) override {}
+    bool accept_doubtful(IoCursor /*from*/, std::size_t /*count*/) override { return false; }
     void end_message() override { shared_.seal(); }
     std::size_t unsent() const override { return 0; }
     std::uint32_t send_unsent() override { return 0; }
+    bool awaits_credits() const override { return false; }
     ConstBytes unconsumed(std::uint64_t consumed) override { return shared_.sent_at(consumed); }
     void forget(std::size_t /*count*/) override {}
 
@@ -41,6 +43,8 @@ public:
     Arrived on_payload(ConstBytes payload, IoCursor* /*reader*/, bool /*sink_stopped*/) override {
         return {.kept = payload.size()};
     }
+    void on_release() override {}
+    void set_report_step(std::size_t /*bytes*/) override { link_.fail(Fault::protocol); }
     std::size_t read(IoCursor* to, std::size_t count, Reading reading) override {
         if (reading != Reading::peek) {
             count = shared_.consume(to, count, reading == Reading::consume_despite_stop);
@@ -86,6 +90,9 @@ public:
     Replay replay() const override;
     void tell_reset() override;
     void announce_stops(bool by_tcp) override { shared_.announce_stops(by_tcp); }
+
+    std::optional<std::byte> first_sent() const override { return std::nullopt; }
+    std::optional<std::byte> first_received() const override { return std::nullopt; }
 
     void welcome_filler() override { shared_.welcome_filler(); }
     bool refuse_filler() override { return shared_.refuse_filler(); }

@@ -324,6 +324,7 @@ void Sink::on_message(const Decoded& message) {
         seam_ = message.body.offset;
         return;
     }
+    if (mid == Mid::report_step) return custody_->set_report_step(message.body.count);
     if (!seam_) return link_.fail(Fault::protocol);
     switch (mid) {
         case Mid::srcavail:
@@ -340,6 +341,7 @@ void Sink::on_message(const Decoded& message) {
         case Mid::rdma_wr_compl:
             if (!loan_.open || message.body.count > loan_.length) break;
             loan_.reported = message.body.count;
+            if (custody_->progress_comes_by_message()) link_.send_control(Mid::rdma_wr_ack);
             return close_loan();
         case Mid::sink_cancel_ack:
             // The source may have answered just before it heard of, or told of, a stop.

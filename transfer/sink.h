@@ -69,6 +69,16 @@ public:
     void skip_leftovers(std::size_t count);
     void receive_leftovers(ReceiveCall& call);
 
+    // What the application has had, by all modes.
+    [[nodiscard]] std::uint64_t delivered() const {
+        return tally_.bcopy + tally_.srcavail + tally_.sinkavail;
+    }
+    // After stop(): the stream's first byte, if TCP goes on with a mark or with bytes that the
+    // application has had.
+    [[nodiscard]] std::optional<std::byte> first_byte_for_mark() const {
+        return consumed_ > 0 ? custody_->first_received() : std::nullopt;
+    }
+
     // After the channel was disconnected: gives up on the peer's answers.
     void abort() { close_loan(); }
 
@@ -118,7 +128,9 @@ private:
     [[nodiscard]] bool worth_lending(std::size_t size) const {
         if (mode_ != FlowMode::pipelined) return false;
         const std::size_t threshold = policy_.threshold(Mode::sinkavail);
-        const std::size_t bulk = std::min(threshold, link_.channel().limits().max_message) / 2;
+        const fabric::Limits& limits = link_.channel().limits();
+        const std::size_t bulk =
+            std::min(threshold, std::max(limits.max_message, limits.block_bytes)) / 2;
         return size >= threshold && (policy_.mode != Mode::automatic || last_size_ >= bulk);
     }
     void accept_payload(ConstBytes payload);

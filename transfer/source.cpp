@@ -27,6 +27,7 @@ Source::Source(Link& link, ChosenCustody& custody, const Policy& policy)
           std::min(policy.threshold(Mode::srcavail), policy.threshold(Mode::sinkavail))},
       progress_comes_by_message_{custody->progress_comes_by_message()},
       policy_{policy},
+      race_{policy},
       backoff_{policy.mode == Mode::automatic ? longest_backoff : longest_forced_backoff} {}
 
 void Source::open(std::uint64_t tcp_bytes) {
@@ -44,6 +45,16 @@ void Source::change_mode(FlowMode mode) {
 }
 
 // --- Room ---
+
+void Source::set_window(std::size_t bytes, std::size_t ceiling) {
+    ceiling_ = std::min(ceiling, max_window);
+    window_ = std::clamp(std::max(bytes, std::min(grown_, ceiling_)), min_window, max_window);
+}
+
+// Zero copy begins only once the sink has consumed all payload, so word of it tells that too.
+void Source::note_all_consumed() {
+    if (progress_comes_by_message_) note_consumed(accepted_);
+}
 
 void Source::note_consumed(std::uint64_t offset) {
     if (offset < consumed_ || offset > accepted_ - unsent()) return link_.fail(Fault::protocol);
@@ -67,6 +78,11 @@ std::size_t Source::outstanding() {
 std::size_t Source::room(std::size_t wanted) {
     if (accepted_ - consumed_ + wanted <= window_) [[likely]]
         return wanted;
+    if (window_ < ceiling_ && consumed_ - consumed_at_growth_ >= window_) {
+        consumed_at_growth_ = consumed_;
+        window_ = grown_ = std::min(2 * window_, ceiling_);
+        link_.note_event();
+    }
     return std::min(wanted, window_ - std::min(outstanding(), window_));
 }
 
@@ -102,16 +118,22 @@ void Source::count_payload_messages(std::uint32_t count) {
     non_discards_ += count;
 }
 
-Step Source::send_copy(SendCall& call) {
-    if (stopped_) [[unlikely]]
-        return blocked;
-    const std::size_t allowed = room(call.bytes.remaining());
+// True if it should be called again.
+[[gnu::always_inline]] inline bool Source::copy_some(SendCall& call, std::size_t most) {
+    const std::size_t allowed = room(most);
     const Custody::Accepted taken =
         custody_.directly([&](auto& form) { return form.accept(call.bytes, allowed, !held_); });
     count_payload_messages(taken.messages);
     accepted_ += taken.bytes;
     if (opened_) tally_.bcopy += taken.bytes;
     pump();
+    return taken.takes_more;
+}
+
+Step Source::send_copy(SendCall& call) {
+    if (stopped_) [[unlikely]]
+        return blocked;
+    while (copy_some(call, call.bytes.remaining())) continue;
     if (call.bytes.empty()) [[likely]]
         return {};
     await_room(window_);
@@ -133,7 +155,8 @@ void Source::pump_slowly() {
 // A forced mode also allows for work that it cannot see.
 Duration Source::patience_for(std::size_t size, std::size_t backlog) const {
     const Duration usual = patience(policy_, size, backlog);
-    return policy_.mode == Mode::automatic ? usual : usual + custody_->unseen_work(size + backlog);
+    if (policy_.mode != Mode::automatic) return usual + custody_->unseen_work(size + backlog);
+    return progress_comes_by_message_ ? usual + pace_.allowance(size) : usual;
 }
 
 Step Source::send_large(SendCall& call, Instant now) {
@@ -171,9 +194,18 @@ std::optional<Step> Source::try_zero_copy(SendCall& call, Instant now) {
         (size >= policy_.threshold(Mode::sinkavail) || has_next_region(call))) {
         change_mode(FlowMode::pipelined);
     }
+    // Both ends must know the first byte, for the sake of the mark.
+    if (accepted_ == 0 && progress_comes_by_message_ && mode_ == FlowMode::pipelined) {
+        if (policy_.mode == Mode::automatic || size == 1) return std::nullopt;
+        copy_some(call, 1);
+        if (accepted_ == 0) return std::nullopt;
+    }
     const bool clear = unsent() == 0 && link_.clear_for_payload();
     if (held_ && clear) {
-        if (zero_copy_wins(Mode::sinkavail, size, now)) write_held(call);
+        // Across a network, a Write ends only when the sink's process has confirmed it.
+        const bool may_write =
+            call.may_wait || !progress_comes_by_message_ || policy_.mode != Mode::automatic;
+        if (may_write && zero_copy_wins(Mode::sinkavail, size, now)) write_held(call);
         return std::nullopt;
     }
     if (!call.may_wait) return std::nullopt;
@@ -310,7 +342,8 @@ void Source::on_read_report(std::uint32_t count) {
     if (!advert_.open || count > std::size_t{left} + advert_.next_length) {
         return link_.fail(Fault::protocol);
     }
-    advert_.progressed = advert_.progressed || count > 0;
+    advert_.progress += count;
+    if (count > 0) note_all_consumed();
     if (count >= left && advert_.next_length != 0) {
         const std::size_t size =
             std::exchange(advert_.length, std::exchange(advert_.next_length, 0));
@@ -342,7 +375,7 @@ void Source::on_sinkavail(const Body& body) {
 
 void Source::on_sinkavail_cancel() {
     if (writing_) {
-        sink_cancelled_ = true;
+        sink_cancelled_ = held_.has_value();
     } else if (held_) {
         held_.reset();
         link_.send_control(Mid::sink_cancel_ack);
@@ -362,33 +395,48 @@ void Source::write_held(SendCall& call) {
 }
 
 void Source::poll_write() {
+    if (!held_) return;
     const fabric::Completion completion = link_.channel().poll_write();
     if (completion.status == Status::pending) return;
-    writing_ = false;
     link_.note_event();
     if (completion.status == Status::done) {
         held_.reset();
-        moved_ += completion.bytes;
-        tally_.sinkavail += completion.bytes;
-        backoff_.succeeded();
+        sink_cancelled_ = false;
         link_.send_control(Mid::rdma_wr_compl,
                            {.count = static_cast<std::uint32_t>(completion.bytes)});
-    } else if (owner_ != nullptr) {
-        // The Data that goes instead retires the advertisement.
-        owner_->copy_only = true;
+        // If that message were lost, only the caller's buffer would have the bytes.
+        if (!progress_comes_by_message_) return count_written(completion.bytes);
+        unconfirmed_ = completion.bytes;
+        return;
     }
+    writing_ = false;
+    // The Data that goes instead retires the advertisement.
+    if (owner_ != nullptr) owner_->copy_only = true;
     if (std::exchange(sink_cancelled_, false)) on_sinkavail_cancel();
+}
+
+void Source::count_written(std::size_t count) {
+    writing_ = false;
+    moved_ += count;
+    tally_.sinkavail += count;
+    backoff_.succeeded();
+}
+
+void Source::on_write_confirmed() {
+    if (!writing_ || held_) return link_.fail(Fault::protocol);
+    if (!replay_known_) note_all_consumed();
+    count_written(std::exchange(unconfirmed_, 0));
 }
 
 // --- The owner's wait ---
 
 bool Source::follow(SendCall& call, Instant now) {
+    const std::uint32_t progress = std::exchange(advert_.progress, 0);
+    if (progress > 0) pace_.note(progress, now - std::exchange(advert_.last_progress, now));
     if (advert_.exposed && !advert_.cancelled) {
         advertise_next(call);
-        const bool progress = std::exchange(advert_.progressed, false);
         const bool at_work = custody_->assist(Access::remote_read);
-        if (progress) advert_.last_progress = now;
-        if (progress || (at_work && now - advert_.last_progress < longest_read)) {
+        if (progress > 0 || (at_work && now - advert_.last_progress < longest_read)) {
             call.patience = now + patience_for(advert_.length, 0);
         } else if (now >= call.patience) {
             cancel();
@@ -417,43 +465,10 @@ bool Source::settle(SendCall& call) {
     return give_back(call);
 }
 
-// --- Hand-back ---
-
-void Source::stop(bool closing) {
-    if (std::exchange(stopped_, true)) return;
-    closing_ = closing;
-    if (const std::optional<std::uint64_t> consumed = custody_->stop_source())
-        on_peer_stop(*consumed);
-    pump_slowly();
-}
-
-void Source::on_peer_stop(std::uint64_t consumed) {
-    if (std::exchange(peer_stopped_, true)) return link_.fail(Fault::protocol);
-    stopped_ = true;
-    note_consumed(consumed);
-    // The sink reports its last Read before it tells of its stop.
-    withdraw();
-    replay_known_ = true;
-    if (opened_) tally_.bcopy -= accepted_ - consumed_;
-    pump_slowly();
-}
-
-ConstBytes Source::replay_front() {
-    const ConstBytes next = custody_->unconsumed(consumed_);
-    return next.first(std::min(next.size(), replay_left()));
-}
-
-void Source::replayed(std::size_t count) {
-    if (opened_) {
-        consumed_ += count;
-    } else {
-        // The sink never hears of these.
-        accepted_ -= count;
-    }
-    custody_->forget(count);
-}
+// --- Messages ---
 
 void Source::on_message(const Decoded& message) {
+    if (message.header.mid == Mid::rdma_wr_ack) return on_write_confirmed();
     // A stop that needs no answer overtakes messages, which then no longer matter.
     if (replay_known_) return;
     if (message.header.mid == Mid::invite) {

@@ -7,6 +7,7 @@
 #include "transfer/chooser.h"
 #include "transfer/chosen_custody.h"
 #include "transfer/link.h"
+#include "transfer/resumption.h"
 
 namespace sdp::transfer {
 
@@ -20,8 +21,9 @@ public:
     // be called before this. Its bytes are then only held, and must all be replayed first.
     void open(std::uint64_t tcp_bytes);
     [[nodiscard]] std::uint64_t seam() const { return seam_; }
-    // How many bytes may be accepted and not yet consumed.
-    void set_window(std::size_t bytes) { window_ = std::clamp(bytes, min_window, max_window); }
+    // How many bytes may be accepted and not yet consumed. While that holds a steady stream back,
+    // it grows up to `ceiling`.
+    void set_window(std::size_t bytes, std::size_t ceiling = 0);
     [[nodiscard]] std::size_t window() const { return window_; }
 
     // Whether send() will look at the time. If not, any value will do.
@@ -71,12 +73,20 @@ public:
         return (replay_known_ || !opened_) && !advert_.exposed && !writing_;
     }
     [[nodiscard]] std::size_t replay_left() const { return accepted_ - consumed_; }
+    [[nodiscard]] bool expects_word() const {
+        return stopped_ ? !replay_ready() : accepted_ != consumed_ || owner_ != nullptr;
+    }
+    // What must go ahead of the replay, if anything. It holds until the first byte is replayed.
+    [[nodiscard]] std::optional<ResumeMark::Text> mark() const;
     // The next bytes to replay. Empty, with bytes left, only if the peer has damaged them.
     ConstBytes replay_front();
     void replayed(std::size_t count);
 
     // After the channel was disconnected: gives up on the peer's answers.
-    void abort() { close_advert(); }
+    void abort();
+    // The same, so that a replay brings all that the sink may lack, and may have. False if bytes
+    // that it may have cannot be kept.
+    bool fail_over();
 
     void on_message(const Decoded& message);
     void on_peer_stop(std::uint64_t consumed);
@@ -106,7 +116,7 @@ private:
         std::uint32_t next_length = 0;  // of the region that is advertised behind this one
         std::uint32_t carried = 0;      // as payload of the SrcAvail itself
         std::uint32_t reported = 0;
-        bool progressed = false;  // since the owner last looked
+        std::uint32_t progress = 0;  // since the owner last looked
         std::uint32_t payloads_since = 0;
         Instant last_progress{};
     };
@@ -118,6 +128,7 @@ private:
     }
     [[nodiscard]] Duration patience_for(std::size_t size, std::size_t backlog) const;
     Step send_copy(SendCall& call);
+    bool copy_some(SendCall& call, std::size_t most);
     Step send_large(SendCall& call, Instant now);
     std::optional<Step> try_zero_copy(SendCall& call, Instant now);
     bool zero_copy_wins(Mode kind, std::size_t size, Instant now);
@@ -133,6 +144,9 @@ private:
     void withdraw();
     void close_advert();
     void poll_write();
+    void count_written(std::size_t count);
+    void on_write_confirmed();
+    void note_all_consumed();
     void count_payload_messages(std::uint32_t count);
     void change_mode(FlowMode mode);
     void pump_slowly();
@@ -163,7 +177,7 @@ private:
     const bool progress_comes_by_message_;  // kept here, so that a quick send need not ask
     bool invited_ = false;
     bool opened_ = false;
-    bool writing_ = false;
+    bool writing_ = false;         // once `held_` is empty, only the sink's confirmation is missing
     bool sink_cancelled_ = false;  // while we were writing
     bool peer_advertises_ = false;
     bool stopped_ = false;
@@ -176,6 +190,10 @@ private:
 
     const Policy policy_;
     std::uint64_t seam_ = 0;
+    std::size_t unconfirmed_ = 0;  // the bytes of a finished Write
+    std::size_t ceiling_ = 0, grown_ = 0;
+    std::uint64_t consumed_at_growth_ = 0;
+    ReadPace pace_;
     Race race_;
     Backoff backoff_;
 };

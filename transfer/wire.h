@@ -13,6 +13,8 @@ namespace sdp::transfer {
 
 // The major version, in the high nibble, must match. A minor version only adds optional things.
 inline constexpr std::uint8_t protocol_version = 0x40;
+// Across a network, where a replay begins with a mark.
+inline constexpr std::uint8_t network_protocol_version = 0x50;
 inline constexpr std::size_t bsdh_size = 16;
 
 enum class Mid : std::uint8_t {
@@ -39,6 +41,9 @@ enum class Mid : std::uint8_t {
     verdict = 0x45,
     question = 0x46,
     report = 0x47,
+    report_step = 0x48,
+    rdma_wr_ack = 0x49,
+    doubt = 0x4A,
     sinkavail = 0xFD,
     srcavail = 0xFE,
     data = 0xFF,
@@ -55,12 +60,13 @@ struct Bsdh {
     std::uint32_t length = 0;
     std::uint32_t sequence = 0;
     std::uint32_t acknowledged = 0;
+    std::uint8_t large = 0;  // how many of the private buffers that were posted last are large
 };
 
 // The fields of every kind of body; each kind uses some.
 struct Body {
-    std::uint8_t code = 0;     // version; new mode; who stops
-    std::uint32_t count = 0;   // bytes moved; NonDiscards; private buffer size
+    std::uint8_t code = 0;     // version; new mode; who stops; in a Consumed, unsent: urgent
+    std::uint32_t count = 0;   // bytes moved; NonDiscards; private buffer size; step
     std::uint64_t offset = 0;  // in a stream; in Hello, the TCP receive buffer's size
     fabric::Region region{};
 };
@@ -78,12 +84,15 @@ constexpr std::size_t body_size(Mid mid) {
         case Mid::sink_cancel_ack:
         case Mid::invite:
         case Mid::question:
+        case Mid::rdma_wr_ack:
+        case Mid::doubt:
             return 0;
         case Mid::rdma_wr_compl:
         case Mid::rdma_rd_compl:
         case Mid::mode_change:
         case Mid::ch_rcv_buf:
         case Mid::ch_rcv_buf_ack:
+        case Mid::report_step:
         case Mid::verdict:
             return 4;
         case Mid::seam:
@@ -136,6 +145,7 @@ void each_field(Mid mid, AnyBody& body, Visit visit) {
         case Mid::rdma_rd_compl:
         case Mid::ch_rcv_buf:
         case Mid::ch_rcv_buf_ack:
+        case Mid::report_step:
             visit(0, body.count);
             break;
         case Mid::mode_change:
@@ -174,7 +184,7 @@ void each_field(Mid mid, AnyBody& body, Visit visit) {
 
 inline void encode(std::byte* at, const Bsdh& header) {
     detail::put(at, static_cast<std::uint8_t>(header.mid));
-    detail::put(at + 1, std::uint8_t{0});
+    detail::put(at + 1, header.large);
     detail::put(at + 2, header.bufs);
     detail::put(at + 4, header.length);
     detail::put(at + 8, header.sequence);
@@ -199,6 +209,7 @@ inline void decode(const std::byte* at, Bsdh& header) {
     std::uint8_t mid = 0;
     detail::get(at, mid);
     header.mid = static_cast<Mid>(mid);
+    detail::get(at + 1, header.large);
     detail::get(at + 2, header.bufs);
     detail::get(at + 4, header.length);
     detail::get(at + 8, header.sequence);

@@ -13,15 +13,16 @@ bool look_up_functions() {
     // librdmacm depends on libibverbs, so its handle finds both.
     void* library = dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL);
     bool complete = library != nullptr;
-#define SDP_LOOK_UP(name)                                                       \
-    if (complete) {                                                             \
-        api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, #name)); \
-        complete = api.name != nullptr;                                         \
-    }
+#define SDP_LOOK_UP(name) \
+    if (complete) api.name = reinterpret_cast<decltype(api.name)>(dlsym(library, #name));
+#define SDP_REQUIRE(name) complete = complete && api.name != nullptr;
     SDP_RDMA_FUNCTIONS(SDP_LOOK_UP)
+    SDP_NEWER_RDMA_FUNCTIONS(SDP_LOOK_UP)
+    SDP_RDMA_FUNCTIONS(SDP_REQUIRE)
 #undef SDP_LOOK_UP
+#undef SDP_REQUIRE
     // The application must not find our failure in its own next dlerror().
-    if (!complete) dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it by thread
+    dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps it by thread
     return complete;
 }
 

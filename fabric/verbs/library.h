@@ -11,6 +11,7 @@
 #include "os/own_fd.h"
 
 #define SDP_RDMA_FUNCTIONS(X)     \
+    X(ibv_ack_async_event)        \
     X(ibv_ack_cq_events)          \
     X(ibv_alloc_pd)               \
     X(ibv_close_device)           \
@@ -22,6 +23,7 @@
     X(ibv_destroy_comp_channel)   \
     X(ibv_destroy_cq)             \
     X(ibv_destroy_qp)             \
+    X(ibv_get_async_event)        \
     X(ibv_get_cq_event)           \
     X(ibv_modify_qp)              \
     X(ibv_open_device)            \
@@ -42,7 +44,16 @@
     X(rdma_listen)                \
     X(rdma_reject)                \
     X(rdma_resolve_addr)          \
-    X(rdma_resolve_route)
+    X(rdma_resolve_route)         \
+    X(rdma_set_option)
+
+// These are null in an rdma-core before 31, and the first before 35.
+#define SDP_NEWER_RDMA_FUNCTIONS(X) \
+    X(ibv_is_fork_initialized)      \
+    X(ibv_query_ece)                \
+    X(ibv_set_ece)                  \
+    X(rdma_get_remote_ece)          \
+    X(rdma_set_local_ece)
 
 namespace sdp::fabric::verbs {
 
@@ -50,6 +61,7 @@ struct Api {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator
 #define SDP_POINTER(name) decltype(&::name) name = nullptr;
     SDP_RDMA_FUNCTIONS(SDP_POINTER)
+    SDP_NEWER_RDMA_FUNCTIONS(SDP_POINTER)
 #undef SDP_POINTER
 };
 

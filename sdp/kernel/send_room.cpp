@@ -62,6 +62,12 @@ std::size_t usual(int fd) {
     return unsent == 0 ? buffer : std::min(buffer, unsent + largest_packet);
 }
 
+bool tunes_itself(int fd) {
+    constexpr int send_buffer_lock = 1;
+    return (tcp::option<int>(fd, SOL_SOCKET, buffer_locks) & send_buffer_lock) == 0 &&
+           tcp::option<int>(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT) == 0;
+}
+
 std::size_t assured(int fd) { return payload_in(fd, memory_of(fd)); }
 
 std::size_t assured_at_any_size(int fd) { return payload_in(fd, {0, memory_of(fd).queued}); }

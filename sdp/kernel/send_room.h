@@ -16,6 +16,8 @@ void learn_limit();
 std::size_t free_now(int fd);
 // About what the program could queue at this end, with its own settings.
 std::size_t usual(int fd);
+// Whether the program has left that to the kernel. Before Linux 5.14 it cannot tell of SO_SNDBUF.
+bool tunes_itself(int fd);
 // The payload that the socket takes under LiftedLimits, whatever the peer does.
 std::size_t assured(int fd);
 // The same, whatever SO_SNDBUF is set to meanwhile.

@@ -118,7 +118,7 @@ void CallWait::sleep_on_channel() {
         buffer_deadline_ = std::min(buffer_deadline_, until + hand_back_deadline);
         // Where a stop needs no answer, the peer is writing the buffer, and cannot be made to stop.
         if (until >= buffer_deadline_ && !offload.stream.endpoint().custody().outlives_source())
-            return offload.step(stream::event::Reset{Reason::peer_left});
+            return offload.step(stream::event::FailOver{});
     }
     const Watchers::OnFutex asleep{connection_.watchers, side_};
     std::atomic<std::uint32_t>& word = offload.path->channel->futex(side_);

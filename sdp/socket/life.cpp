@@ -185,9 +185,11 @@ long shut_down(Connection& connection, int fd, int how) {
                                       .waiting = offload->send_awaiting_reader,
                                       .now = os::now()});
         if (how != SHUT_WR) hand_back::await_filler(connection);
-        // The stream then sends the FIN, now or after the replay.
-        if (how != SHUT_RD && offload->stream.outbound().fin_deferred())
-            return how == SHUT_WR ? 0 : os::sys(SYS_shutdown, fd, SHUT_RD);
+        // What the stream has put off, it does itself after the replay or the mark.
+        const bool reading = how != SHUT_WR && !offload->stream.inbound().shut_deferred();
+        const bool writing = how != SHUT_RD && !offload->stream.outbound().fin_deferred();
+        if (!reading && !writing) return 0;
+        if (!reading || !writing) how = reading ? SHUT_RD : SHUT_WR;
     }
     return os::sys(SYS_shutdown, fd, how);
 }

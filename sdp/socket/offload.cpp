@@ -3,6 +3,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include "os/side_stack.h"
 #include "sdp/runtime/limits.h"
@@ -14,11 +15,12 @@ namespace sdp {
 
 namespace event = stream::event;
 
-transfer::Policy policy_of(const config::Settings& settings) {
+transfer::Policy policy_of(const config::Settings& settings, FabricKind fabric) {
     return {.mode = settings.mode,
             .srcavail_threshold = settings.srcavail_threshold,
             .sinkavail_threshold = settings.sinkavail_threshold,
-            .shared_copy = settings.shared_copy};
+            .shared_copy = settings.shared_copy,
+            .registers = fabric == FabricKind::verbs};
 }
 
 Offload::Offload(Connection& connection, std::unique_ptr<Path> met)
@@ -27,7 +29,7 @@ Offload::Offload(Connection& connection, std::unique_ptr<Path> met)
       socket{connection, *path},
       stream{*path->channel,
              socket,
-             {.policy = policy_of(connection.settings()),
+             {.policy = policy_of(connection.settings(), path->kind),
               .speaks_first = path->speaks_first,
               .receive_buffer = tcp::option<std::uint32_t>(connection.fd(), SOL_SOCKET, SO_RCVBUF),
               .if_channel_fails = path->if_channel_fails}},
@@ -77,12 +79,21 @@ void Offload::apply(const stream::Effects& effects) {
         log(log_warning, "descriptor {} is reset: its stream cannot go on ({})", connection_.fd(),
             describe(effects.pin).code);
     }
+    if (effects.failed_over) counters.blame(Reason::rdma_failed);
+    // The death of the other end takes the channel with it, a moment before TCP tells.
+    if (counters.why_it_ended() == Reason::rdma_failed && stream.handed_back() &&
+        (socket.poll(0) & POLLERR) != 0) {
+        counters.blame_instead(Reason::peer_left);
+    }
     if (effects.pin != Reason::none) connection_.mark_pinned(effects.pin);
     if (!stream.handed_back()) socket.watch(stream.events_to_watch());
     publish();
     counters.update(stream, *path, connection_.fd());
     if (effects.wake != 0) connection_.watchers.wake(static_cast<fabric::Side>(effects.wake));
-    if (stream.wants_tick() || (proof_ && proof_->awaits_answer())) request_tick();
+    // Under SO_RCVLOWAT, the kernel does not announce the few bytes of a mark.
+    const bool deaf =
+        stream.inbound().is<stream::in::Resuming>() && connection_.blocking.low_mark > 1;
+    if (stream.wants_tick() || deaf || (proof_ && proof_->awaits_answer())) request_tick();
 }
 
 void Offload::follow_proof() {

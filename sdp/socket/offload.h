@@ -11,7 +11,7 @@
 
 namespace sdp {
 
-transfer::Policy policy_of(const config::Settings& settings);
+transfer::Policy policy_of(const config::Settings& settings, FabricKind fabric = FabricKind::none);
 
 // Every member needs the connection's lock held, and none waits for the peer.
 class Offload {

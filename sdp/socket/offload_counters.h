@@ -24,6 +24,7 @@ public:
     void blame(Grounds reason) {
         if (blamed_ == Reason::none) blamed_ = reason;
     }
+    void blame_instead(Grounds reason) { blamed_ = reason; }
     [[nodiscard]] Grounds why_it_ended() const {
         return blamed_ == Reason::none ? Grounds{Reason::peer_left} : blamed_;
     }

@@ -64,7 +64,9 @@ void TcpSocket::reset_on_close() {
 }
 
 bool TcpSocket::program_wants_reset() {
-    return hidden_linger_ && hidden_linger_->l_onoff != 0 && hidden_linger_->l_linger == 0;
+    const linger wish =
+        hidden_linger_ ? *hidden_linger_ : tcp::option<linger>(fd(), SOL_SOCKET, SO_LINGER);
+    return wish.l_onoff != 0 && wish.l_linger == 0;
 }
 
 bool TcpSocket::divert(fabric::Side side) {

@@ -34,11 +34,13 @@ public:
     std::size_t bytes_unread() override { return tcp::bytes_unread(fd()); }
     std::size_t bytes_unacknowledged() override { return tcp::bytes_unacknowledged(fd()); }
     std::size_t usual_room() override { return send_room::usual(fd()); }
+    bool room_tunes_itself() override { return send_room::tunes_itself(fd()); }
     std::size_t assured_room() override { return send_room::assured(fd()); }
 
     std::uint32_t poll(std::uint32_t events) override { return tcp::poll(fd(), events); }
     bool peer_has_finished() override;
     void send_fin() override { os::sys(SYS_shutdown, fd(), SHUT_WR); }
+    void shut_reading() override { os::sys(SYS_shutdown, fd(), SHUT_RD); }
     void reset() override { tcp::reset(fd()); }
     void guard(bool on) override;
     void reset_on_close() override;

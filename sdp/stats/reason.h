@@ -66,7 +66,10 @@
       "It offloads again once bytes flow.")                                                        \
     X(inherited,                                                                                   \
       "The process inherited the socket from another program, or was sent it. Set adopt to yes, "  \
-      "if every other holder closes it or runs under libsdp.")
+      "if every other holder closes it or runs under libsdp.")                                     \
+    X(rdma_failed,                                                                                 \
+      "The RDMA connection, its path or its device failed, and the stream went on over TCP. Run "  \
+      "'sdp doctor' on both hosts.")
 
 namespace sdp {
 

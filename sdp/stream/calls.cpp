@@ -62,6 +62,11 @@ Attempt Stream::receive(Read& read) {
         return from_channel(read);
     if (read.lent) return {Next::settle};
     if (read.call.bytes.empty()) return {Next::finish};
+    if (inbound_.is<in::Resuming>()) {
+        if (inbound_.shut_deferred()) return {Next::ended};
+        // The runtime hears when TCP has brought enough, and the change of state ends this wait.
+        return {.next = Next::wait_for_channel, .promised = inbound_.take_promise()};
+    }
     if (!inbound_.is<in::Leftovers>()) return from_tcp(read);
     scene_.endpoint.sink().receive_leftovers(read.call);
     advance();
@@ -132,8 +137,8 @@ bool Stream::settle(Read& read) {
 std::uint32_t Stream::kernel_events() const {
     constexpr std::uint32_t inbound_events = readable | POLLRDHUP | POLLPRI | POLLRDBAND;
     const bool on_tcp = !inbound_.reads_channel() && !inbound_.expects_filler();
-    return (on_tcp || scene_.tcp_ended ? inbound_events : 0) |
-           (outbound_.in_kernel() ? writable : 0);
+    const bool shown = (on_tcp || scene_.tcp_ended) && !inbound_.is<in::Resuming>();
+    return (shown ? inbound_events : 0) | (outbound_.in_kernel() ? writable : 0);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): once at most
@@ -152,6 +157,7 @@ Readiness Stream::readiness(std::uint32_t wanted, std::size_t low_mark) {
         events |= readable;
         inbound_.promise();
     }
+    if (inbound_.shut_deferred()) events |= readable | POLLRDHUP | (outbound_.shut() ? POLLHUP : 0);
     if ((wanted & writable) != 0) {
         const bool takes_sends = outbound_.source_takes_sends();
         if (outbound_.fin_deferred() || (takes_sends && endpoint.source().writable())) {

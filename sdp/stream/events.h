@@ -70,6 +70,8 @@ struct Hurry {};
 struct GiveUp {
     bool trusts_peer = false;  // to replay, although it has not begun to
 };
+// The peer does not answer, so the stream goes on without the channel. Only where a stop needs one.
+struct FailOver {};
 struct Reset {
     Reason reason;
 };
@@ -79,7 +81,7 @@ struct Reset {
 using Event =
     std::variant<event::News, event::Permit, event::Release, event::SocketEvents, event::PeerDied,
                  event::RoomChanged, event::HandBack, event::ShutDown, event::Deadline, event::Tick,
-                 event::Hurry, event::GiveUp, event::Reset, event::Spill>;
+                 event::Hurry, event::GiveUp, event::Reset, event::Spill, event::FailOver>;
 
 // What the stream's owner must now do.
 struct Effects {
@@ -98,6 +100,8 @@ struct Effects {
     // Keep the connection on TCP from now on.
     Reason pin = Reason::none;
     bool was_reset = false;
+    // The channel was lost while it carried the stream.
+    bool failed_over = false;
 
     bool operator==(const Effects&) const = default;
 };

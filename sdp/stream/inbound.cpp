@@ -19,11 +19,6 @@ std::uint64_t Inbound::tcp_read() const {
     return 0;
 }
 
-std::uint64_t Inbound::channel_read() const {
-    const transfer::Tally& tally = scene_.endpoint.sink().tally();
-    return tally.bcopy + tally.srcavail + tally.sinkavail;
-}
-
 void Inbound::count_tcp_read(std::size_t count) {
     if (auto* state = machine_.as<Invited>()) state->tcp_read += count;
     if (auto* state = machine_.as<OnSdp>()) state->tcp_read += count;
@@ -47,10 +42,26 @@ void Inbound::refuse_filler() {
     enter(Draining{.tcp_read = tcp_read(), .filler = true});
 }
 
+void Inbound::shut_down(bool fin_sent) {
+    if (scene_.endpoint.custody().outlives_source()) return refuse_filler();
+    // Nothing of the channel's is consumed then, so no mark will come.
+    if (is<Invited>() || (is<OnSdp>() && !reads_channel())) stop(Cause::moving, fin_sent);
+    if (auto* state = machine_.as<OnSdp>()) state->then_shut = true;
+    if (auto* state = machine_.as<Resuming>()) state->then_shut = true;
+}
+
+void Inbound::leave(State next) {
+    const bool shut = shut_deferred();
+    enter(next);
+    if (shut) scene_.socket.shut_reading();
+}
+
 void Inbound::drain(Draining next) {
+    if (scene_.endpoint.sink().first_byte_for_mark())
+        return enter(Resuming{.promised = next.promised, .then_shut = shut_deferred()});
     next.filler =
         expects_filler() || (reads_channel() && scene_.endpoint.custody().refuse_filler());
-    enter(next);
+    leave(next);
 }
 
 bool Inbound::drop_filler() {
@@ -83,13 +94,18 @@ void Inbound::advance(bool fin_sent) {
     if (sink.stopped() && (is<OnTcp>() || is<Invited>() || is<OnSdp>())) {
         // A stopped sink forgets advertisements, and its own copy of the unread bytes.
         const auto* state = machine_.as<OnSdp>();
-        const bool promised = state && (sink.unread() > 0 || state->reported > channel_read());
+        const bool promised = state && (sink.unread() > 0 || state->reported > sink.delivered());
         drain({.tcp_read = tcp_read(), .promised = promised});
     }
     if (const auto* state = machine_.as<OnTcp>(); state && state->may_invite && !scene_.tcp_ended)
         invite();
+    if (is<Invited>() && sink.seam() && *sink.seam() < tcp_read()) {
+        if (scene_.endpoint.custody().outlives_source()) return scene_.fail(Reason::protocol_error);
+        // The source has lost the channel, and its replay has overtaken word of the seam.
+        scene_.fail_over();
+        drain({.tcp_read = tcp_read()});
+    }
     if (is<Invited>() && sink.seam()) {
-        if (*sink.seam() < tcp_read()) return scene_.fail(Reason::protocol_error);
         enter(OnSdp{.tcp_read = tcp_read(), .seam = *sink.seam()});
         welcome_filler();
     }
@@ -105,12 +121,20 @@ void Inbound::advance(bool fin_sent) {
             scene_.endpoint.custody().replay() == Replay::assured)
             enter(HandedBack{state->promised});
     }
+    if (is<Resuming>()) resume();
     if (is<Leftovers>() && sink.unread() == 0) enter(HandedBack{});
 }
 
 void Inbound::stop(Cause cause, bool fin_sent) {
     const auto* draining = machine_.as<Draining>();
     if (is<HandedBack>() || (draining != nullptr && draining->awaits != Awaits::replay)) return;
+    if (!is<Resuming>()) stop_sink(cause, fin_sent);
+    if (auto* state = machine_.as<Resuming>(); state && cause == Cause::last_close)
+        state->forsaken = true;
+}
+
+void Inbound::stop_sink(Cause cause, bool fin_sent) {
+    const auto* draining = machine_.as<Draining>();
     // After our FIN, TCP gives the peer end-of-file even if a reset follows.
     scene_.endpoint.sink().stop(cause != Cause::moving && !fin_sent);
     scene_.endpoint.poll();
@@ -139,8 +163,8 @@ std::size_t Inbound::unread_in_channel(std::size_t in_tcp) const {
 }
 
 std::size_t Inbound::readable(std::size_t in_tcp) const {
-    if (expects_filler()) return 0;
-    if (is<OnSdp>() && in_tcp < tcp_left()) return in_tcp;
+    if (expects_filler() || is<Resuming>()) return 0;
+    if (is<OnSdp>()) return in_tcp < tcp_left() ? in_tcp : tcp_left() + unread_in_channel();
     if (!is<Draining>()) return in_tcp + unread_in_channel();
     // What is still to be replayed has not arrived yet; what never will be follows TCP's end.
     return in_tcp + (leftovers_follow(in_tcp) ? unread_in_channel(in_tcp) : 0);
@@ -199,12 +223,13 @@ void Inbound::reach_tcp_end(bool fin_sent) {
 }
 
 void Inbound::promise() {
-    if (auto* state = machine_.as<OnSdp>())
-        state->reported = channel_read() + scene_.endpoint.sink().available();
+    const transfer::Sink& sink = scene_.endpoint.sink();
+    if (auto* state = machine_.as<OnSdp>()) state->reported = sink.delivered() + sink.available();
 }
 
 bool Inbound::take_promise() {
     if (auto* state = machine_.as<Draining>()) return std::exchange(state->promised, false);
+    if (auto* state = machine_.as<Resuming>()) return std::exchange(state->promised, false);
     auto* state = machine_.as<HandedBack>();
     return state != nullptr && std::exchange(state->promised, false);
 }

@@ -31,6 +31,8 @@ public:
     virtual std::size_t bytes_unacknowledged() = 0;
     // About what the program could queue, with its own settings.
     virtual std::size_t usual_room() = 0;
+    // Whether the kernel would raise that for a fast stream, as the program has set no limit.
+    virtual bool room_tunes_itself() = 0;
     // What replay() is sure to take now.
     virtual std::size_t assured_room() = 0;
 
@@ -41,6 +43,7 @@ public:
     // A FIN or a reset has arrived. POLLRDHUP also follows our own SHUT_RD.
     virtual bool peer_has_finished() = 0;
     virtual void send_fin() = 0;
+    virtual void shut_reading() = 0;
     virtual void reset() = 0;
     // While guarded, the socket resets when it is closed, as by our death.
     virtual void guard(bool on) = 0;

@@ -8,6 +8,7 @@
 namespace sdp::stream {
 
 using namespace out;  // NOLINT(google-build-using-namespace)
+using transfer::ResumeMark;
 
 void Outbound::permit(Licence licence) {
     if (auto* state = machine_.as<OnTcp>()) state->licence = licence;
@@ -20,12 +21,19 @@ std::size_t* Outbound::backlog() {
     return state != nullptr ? &state->backlog : nullptr;
 }
 
+// For the bytes of a replay.
+std::size_t Outbound::assured_room() {
+    const std::size_t room = scene_.socket.assured_room();
+    return scene_.endpoint.custody().outlives_source() ? room
+                                                       : room - std::min(room, ResumeMark::size);
+}
+
 // The backlog, if the source may accept the application's bytes from now on.
 std::optional<std::size_t> Outbound::take_over() {
     KernelSocket& socket = scene_.socket;
     // A full socket could not take back even the smallest window.
     if (!socket.divert(fabric::writers) || socket.poll(POLLOUT) != POLLOUT ||
-        socket.assured_room() < transfer::min_window) {
+        assured_room() < transfer::min_window) {
         return std::nullopt;
     }
     const std::size_t backlog = socket.bytes_unacknowledged();
@@ -57,7 +65,12 @@ void Outbound::size_window() {
     const std::size_t before = source.window();
     const std::size_t wanted = usual - std::min(usual, *backlog());
     if (auto* state = machine_.as<OnSdp>()) state->tcp_would_take = wanted;
-    source.set_window(std::min(wanted, scene_.socket.assured_room()));
+    // A socket's buffers grow only with TCP's own traffic. This much fills 400 Gb/s for 20 µs.
+    constexpr std::size_t most_grown = 1 << 20;
+    const std::size_t assured = assured_room();
+    const bool grows = is<OnSdp>() && scene_.endpoint.custody().progress_comes_by_message() &&
+                       scene_.socket.room_tunes_itself();
+    source.set_window(std::min(wanted, assured), grows ? std::min(most_grown, assured) : 0);
     if (source.window() > before) scene_.wake(fabric::writers);
 }
 
@@ -75,7 +88,12 @@ void Outbound::advance() {
     if (const auto* state = machine_.as<OnTcp>()) {
         source.stopped() ? finish(false) : leave_tcp(state->licence);
     }
-    if (source_takes_sends() && source.stopped()) enter(Replaying{});
+    if (source_takes_sends() && source.stopped()) {
+        // A sink that cannot see our copies takes whatever TCP brings next for the replay.
+        if (!scene_.endpoint.custody().outlives_source() && overtaken())
+            return scene_.fail(Reason::protocol_error);
+        enter(Replaying{});
+    }
     if (std::size_t* left = backlog(); left != nullptr && *left > 0) {
         *left = scene_.socket.bytes_unacknowledged();
         // What little is left may wait a long time for its delayed acknowledgement.
@@ -85,25 +103,42 @@ void Outbound::advance() {
     if (is<Replaying>() && source.replay_ready()) replay();
 }
 
-// Returns 0, or what stopped it as a negative errno; -ENOTCONN if the socket had failed before.
+// Returns a count or a negative errno; -ENOTCONN if the socket had failed before.
+long Outbound::send_once(ConstBytes bytes, bool more_follow) {
+    // A send would use up the socket's error, which is the application's to see.
+    if (scene_.socket.poll(0) != 0) return -ENOTCONN;
+    const long sent = scene_.socket.replay(bytes, more_follow);
+    if (sent < 0 && sent != -EAGAIN && sent != -EPIPE)
+        scene_.effects.error = static_cast<int>(-sent);
+    return sent;
+}
+
+// These two return 0, or what stopped them.
+long Outbound::send_mark() {
+    const transfer::Source& source = scene_.endpoint.source();
+    std::size_t& marked = machine_.as<Replaying>()->marked;
+    const std::optional<ResumeMark::Text> mark =
+        marked < ResumeMark::size ? source.mark() : std::nullopt;
+    long sent = 0;
+    while (mark && marked < mark->size() && sent >= 0) {
+        sent = send_once(std::span{*mark}.subspan(marked), source.replay_left() > 0);
+        marked += static_cast<std::size_t>(std::max(sent, 0L));
+    }
+    if (mark && (sent < 0 || source.replay_left() == 0)) scene_.socket.push();
+    if (!mark) marked = ResumeMark::size;
+    return std::min(sent, 0L);
+}
+
 long Outbound::send_to_tcp(std::size_t most) {
     transfer::Source& source = scene_.endpoint.source();
     if (most == 0) return 0;
     long sent = 0;
     while (most > 0) {
         const ConstBytes next = source.replay_front();
-        if (next.empty()) {
-            scene_.fail(Reason::protocol_error);
-            sent = -EAGAIN;
-        } else if (scene_.socket.poll(0) != 0) {
-            // A send would use up the socket's error, which is the application's to see.
-            sent = -ENOTCONN;
-        } else {
-            sent =
-                scene_.socket.replay(next.first(std::min(next.size(), most)), next.size() < most);
-            if (sent < 0 && sent != -EAGAIN && sent != -EPIPE)
-                scene_.effects.error = static_cast<int>(-sent);
-        }
+        if (next.empty()) scene_.fail(Reason::protocol_error);
+        sent = next.empty()
+                   ? -EAGAIN
+                   : send_once(next.first(std::min(next.size(), most)), next.size() < most);
         if (sent < 0) break;
         most -= static_cast<std::size_t>(sent);
         source.replayed(static_cast<std::size_t>(sent));
@@ -131,7 +166,8 @@ void Outbound::replay() {
     const std::size_t left = source.replay_left();
     if (!custody.replay_wanted()) return finish(fin_deferred());
     if (left > 0) scene_.socket.guard(true);
-    const long error = send_to_tcp(left);
+    long error = send_mark();
+    if (error == 0) error = send_to_tcp(left);
     if (error == -EAGAIN) return custody.tell_replay_guarded();
     // On TCP a peer that goes with our bytes unread resets. Its kernel never saw them, and so sent
     // a FIN, and only now a reset; which a send may have used up.
@@ -149,18 +185,23 @@ void Outbound::finish(bool fin) {
     if (fin) scene_.socket.send_fin();
 }
 
+// Whether TCP was written to behind the library's back, ahead of what is still to be sent on it.
+bool Outbound::overtaken() {
+    transfer::Source& source = scene_.endpoint.source();
+    return is<OnSdp>() && (source.outstanding() > 0 || source.mark()) &&
+           scene_.socket.bytes_written() > source.seam();
+}
+
 bool Outbound::stop(bool closing) {
     transfer::Source& source = scene_.endpoint.source();
     // Once the sink saw the stop, it would read those bytes ahead of the replay.
-    const bool overtaken = is<OnSdp>() && !source.stopped() && source.outstanding() > 0 &&
-                           scene_.socket.bytes_written() > source.seam();
-    if (overtaken) {
+    if (!source.stopped() && overtaken()) {
         scene_.endpoint.tell_abort();
         scene_.fail(Reason::protocol_error);
-    } else {
-        source.stop(closing);
+        return false;
     }
-    return !overtaken;
+    source.stop(closing);
+    return true;
 }
 
 void Outbound::shut_down() {

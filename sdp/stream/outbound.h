@@ -23,6 +23,7 @@ struct OnSdp {
 };
 struct Replaying {
     bool then_fin = false;
+    std::size_t marked = 0;  // how much of the mark has gone, or would have
 };
 struct HandedBack {
     bool fin_sent = false;
@@ -91,6 +92,10 @@ private:
     [[nodiscard]] std::size_t* backlog();
     std::optional<std::size_t> take_over();
     void leave_tcp(Licence licence);
+    [[nodiscard]] bool overtaken();
+    [[nodiscard]] std::size_t assured_room();
+    long send_once(ConstBytes bytes, bool more_follow);
+    long send_mark();
     long send_to_tcp(std::size_t most);
     void replay();
     void finish(bool fin);

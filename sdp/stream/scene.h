@@ -23,6 +23,15 @@ struct Scene {
     void fail(Reason reason) {
         if (failure == Reason::none) failure = reason;
     }
+    void fail_over() {
+        const transfer::Sink& sink = endpoint.sink();
+        const transfer::Source& source = endpoint.source();
+        if ((sink.seam() && !sink.stopped()) || (source.opened() && !source.stopped()))
+            effects.failed_over = true;
+        // Calls may be waiting for their buffers, and no change of state need follow.
+        if (!sink.settled() || !source.replay_ready()) wake(fabric::both_sides);
+        if (!endpoint.fail_over()) fail(Reason::no_resources);
+    }
 };
 
 // One state at a time, and only the changes that `allowed` has a bit for.

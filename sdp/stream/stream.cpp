@@ -52,8 +52,26 @@ void Stream::announce_change() {
     scene_.wake(fabric::both_sides);
 }
 
+void Stream::go_on_without_channel() {
+    scene_.fail_over();
+    if (scene_.failure == Reason::none) inbound_.advance(outbound_.shut());
+    if (scene_.failure == Reason::none) outbound_.advance();
+    if (scene_.failure != Reason::none) return;
+    if (inbound_.forsaken() && outbound_.is<out::HandedBack>()) {
+        if (resets_on_close_ || scene_.socket.program_wants_reset()) {
+            inbound_.end();
+        } else if (!outbound_.shut()) {
+            // An idle peer may have seen no sign of the failure, and would never send its mark.
+            outbound_.shut_down();
+            scene_.socket.send_fin();
+        }
+    }
+    if (handed_back()) disconnect();
+}
+
 void Stream::follow_fault() {
     transfer::Endpoint& endpoint = scene_.endpoint;
+    if (endpoint.must_fail_over()) return go_on_without_channel();
     if (outbound_.is<out::Held>()) {
         endpoint.source().stop(false);
         outbound_.advance();
@@ -110,8 +128,7 @@ void Stream::on(event::SocketEvents socket_events) {
         if ((events & (POLLERR | POLLHUP)) != 0 || may_be_dead) scene_.peer_gone = true;
         announce_change();
     }
-    // A source stops before it replays, so these were written behind the library's back.
-    if (!source_stopped && in_tcp > inbound_.tcp_left()) scene_.fail(Reason::protocol_error);
+    if (!source_stopped && in_tcp > inbound_.tcp_left()) inbound_.on_bytes_behind_seam();
 }
 
 void Stream::on(event::PeerDied /*unused*/) {
@@ -152,7 +169,7 @@ void Stream::on(const event::ShutDown& shut_down) {
     transfer::Source& source = scene_.endpoint.source();
     if (shut_down.reading) {
         scene_.tcp_ended = true;
-        inbound_.refuse_filler();
+        inbound_.shut_down(outbound_.shut());
     }
     announce_change();
     if (!shut_down.writing) return;
@@ -187,6 +204,7 @@ void Stream::on(event::GiveUp give_up) {
     transfer::Endpoint& endpoint = scene_.endpoint;
     advance();
     if (finished()) return;
+    if (!endpoint.custody().outlives_source()) return give_up_on_answers();
     outbound_.abandon_replay(resets_on_close_);
     stop_awaiting_replay_if_safe();
     if (inbound_.expects_filler()) scene_.fail(Reason::peer_left);
@@ -195,14 +213,22 @@ void Stream::on(event::GiveUp give_up) {
     const bool at_stake = endpoint.source().opened() || endpoint.source().replay_left() > 0 ||
                           endpoint.sink().invited();
     if (!at_stake) return disconnect();
-    // Where a stop needs no answer, only a buffer that the peer is writing can be left to wait for.
-    if (!outbound_.is<out::HandedBack>() || !endpoint.custody().outlives_source())
-        scene_.fail(Reason::peer_left);
+    // Only a buffer that the peer is writing can be left to wait for.
+    if (!outbound_.is<out::HandedBack>()) scene_.fail(Reason::peer_left);
+}
+
+void Stream::give_up_on_answers() {
+    scene_.fail_over();
+    advance();
+    // If the mark comes after all, the kernel answers it with a reset.
+    if (inbound_.forsaken()) inbound_.end();
+    if (!handed_back()) scene_.fail(Reason::peer_left);
 }
 
 std::uint32_t Stream::events_to_watch() const {
     const bool needs_room = outbound_.is<out::Replaying>() || outbound_.is<out::Held>();
-    const bool watches_bytes = inbound_.is<in::OnSdp>() || inbound_.expects_filler();
+    const bool watches_bytes =
+        inbound_.is<in::OnSdp>() || inbound_.is<in::Resuming>() || inbound_.expects_filler();
     return POLLRDHUP | (watches_bytes ? POLLIN : 0) | (needs_room ? POLLOUT : 0);
 }
 

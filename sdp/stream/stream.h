@@ -93,11 +93,14 @@ private:
     void on(event::Tick tick);
     void on(event::Hurry /*unused*/);
     void on(event::GiveUp give_up);
+    void on(event::FailOver /*unused*/) { scene_.fail_over(); }
     void on(event::Reset reset) { scene_.fail(reset.reason); }
 
     void advance();
     void stop_awaiting_replay_if_safe();
     void follow_fault();
+    void go_on_without_channel();
+    void give_up_on_answers();
     void reset();
     void disconnect();
     void announce_change();

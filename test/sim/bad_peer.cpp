@@ -166,7 +166,7 @@ public:
 
     void greet() {
         const auto size = static_cast<std::uint32_t>(channel_.limits().max_message);
-        send(Mid::hello_ack, {.code = transfer::protocol_version, .count = size});
+        send(Mid::hello_ack, {.code = transfer::network_protocol_version, .count = size});
         send(Mid::invite, {});
         send(Mid::seam, {});
     }

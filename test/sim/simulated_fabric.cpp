@@ -1,6 +1,7 @@
 // A fabric shaped like verbs, which takes every liberty that verbs allows, as its seed decides.
 #include <array>
 #include <deque>
+#include <map>
 
 #include "test/sim/pair.h"
 #include "test/sim/random.h"
@@ -28,15 +29,19 @@ struct Transfer {
 struct Packet {
     std::vector<std::byte> message;
     std::optional<Transfer> write;  // went just before the message
+    ConstBytes payload{};           // in a block, and fetched only as the packet is delivered
+    bool in_large_buffer = false;
 };
 
-class SimulatedChannel final : public fabric::Channel {
+class SimulatedChannel final : public fabric::Channel, fabric::Blocks {
 public:
     SimulatedChannel(Random& random, const fabric::Limits& limits)
         : random_{random},
           send_queue_depth_{random.pick<std::size_t>({1, 2, 8, 64})},
-          posted_receives_{limits.receives} {
+          posted_receives_(limits.receives, false),
+          refusal_odds_{random.pick<std::size_t>({0, 0, 1, 3})} {
         limits_ = limits;
+        blocks_ = this;
     }
     void connect(SimulatedChannel& peer) { peer_ = &peer; }
 
@@ -52,7 +57,15 @@ public:
         if (unfetched_.empty()) wire_.back().write = std::exchange(last_write_, std::nullopt);
         ++sends_unreaped_;
         ++counters_.work_requests;
+        unrung_ = 0;
     }
+    void post_from_block(std::size_t header, ConstBytes payload) override {
+        const std::size_t unrung = unrung_;
+        post(header, 0, fabric::readers);
+        wire_.back().payload = payload;
+        unrung_ = unrung + 1;
+    }
+    void ring_doorbell() override { unrung_ = 0; }
     fabric::Message receive() override {
         sends_unreaped_ -= std::exchange(sends_completed_, 0);
         if (arrived_.empty() || broken_) return {};
@@ -64,8 +77,34 @@ public:
     }
     void release() override {
         arrived_.pop_front();
-        ++posted_receives_;
+        posted_receives_.push_back(large_receives_ && !random_.one_in(refusal_odds_));
     }
+
+    std::byte* take_block() override {
+        if (random_.one_in(refusal_odds_)) return nullptr;
+        return lend(std::vector<std::byte>(limits_.block_bytes));
+    }
+    void give_back(std::byte* block) override {
+        const auto lent = lent_.find(block);
+        expect(lent != lent_.end(), "a block was given back that was not taken");
+        std::ranges::fill(lent->second, std::byte{0xDB});
+        // A stopped source may leave a Send under way.
+        if (!wire_.empty()) spoilt_.push_back(std::move(lent->second));
+        lent_.erase(lent);
+        if (wire_.empty()) spoilt_.clear();
+    }
+    std::byte* keep_message() override {
+        Packet& packet = arrived_.front();
+        return packet.in_large_buffer && !random_.one_in(refusal_odds_)
+                   ? lend(std::move(packet.message))
+                   : nullptr;
+    }
+    bool use_large_receives(bool on) override { return std::exchange(large_receives_, on); }
+    [[nodiscard]] bool last_receive_is_large() const override { return posted_receives_.back(); }
+    [[nodiscard]] bool has_blocks() const override {
+        return !lent_.empty() || std::ranges::count(posted_receives_, true) > 0;
+    }
+    void trim() override {}
 
     std::optional<Region> expose(Bytes buffer, Access access) override {
         expect(exposed(access).size() < (access == Access::remote_read ? fabric::most_readable : 1),
@@ -134,6 +173,12 @@ public:
     }
 
 private:
+    std::byte* lend(std::vector<std::byte> block) {
+        std::byte* const start = block.data();
+        lent_.emplace(start, std::move(block));
+        return start;
+    }
+
     std::deque<Region>& exposed(Access access) { return exposed_[static_cast<unsigned>(access)]; }
 
     std::byte* resolve(const Region& part, Access access) {
@@ -168,14 +213,21 @@ private:
     void land_read_piece() { place(*reading_, read_into_.data()); }
 
     bool deliver() {
-        if (wire_.empty()) return false;
+        if (wire_.size() == unrung_) return false;
         std::optional<Transfer>& write = wire_.front().write;
         if (write && write->pieces.size() > 1 && !random_.one_in(4)) {
             peer_->land(*write);
             return true;
         }
-        expect(peer_->posted_receives_ > 0, "a Send found no receive");
-        --peer_->posted_receives_;
+        expect(!peer_->posted_receives_.empty(), "a Send found no receive");
+        Packet& packet = wire_.front();
+        packet.in_large_buffer = peer_->posted_receives_.front();
+        peer_->posted_receives_.pop_front();
+        expect(packet.in_large_buffer
+                   ? packet.payload.size() <= limits_.block_bytes
+                   : packet.message.size() + packet.payload.size() <= limits_.max_message,
+               "a Send is larger than its private buffer");
+        packet.message.insert(packet.message.end(), packet.payload.begin(), packet.payload.end());
         peer_->arrived_.push_back(std::move(wire_.front()));
         wire_.pop_front();
         return true;
@@ -216,7 +268,12 @@ private:
     const std::size_t send_queue_depth_;
     std::size_t sends_unreaped_ = 0;
     std::size_t sends_completed_ = 0;
-    std::size_t posted_receives_;
+    std::size_t unrung_ = 0;            // the last packets wait for the doorbell
+    std::deque<bool> posted_receives_;  // whether each is large
+    bool large_receives_ = false;
+    const std::size_t refusal_odds_;  // for a block
+    std::map<std::byte*, std::vector<std::byte>> lent_;
+    std::vector<std::vector<std::byte>> spoilt_;
     std::vector<std::byte> reserved_;
     std::deque<Packet> wire_;
     std::deque<Packet> arrived_;
@@ -233,9 +290,11 @@ private:
 };
 
 fabric::Limits random_limits(Random& random) {
-    return {.max_message = random.pick<std::size_t>({256, 1024, 8192, 32768}),
+    const auto max_message = random.pick<std::size_t>({256, 1024, 2048, 32768});
+    return {.max_message = max_message,
             .max_region = random.pick<std::size_t>({5000, 100'000, 8 << 20}),
-            .receives = random.pick<std::uint16_t>({8, 8, 9, 16, 64})};
+            .receives = random.pick<std::uint16_t>({8, 8, 9, 16, 64}),
+            .block_bytes = std::min<std::size_t>(max_message << random.between(1, 5), 64 << 10)};
 }
 
 class SimulatedPair final : public Pair {

@@ -11,6 +11,7 @@ Tap::Tap(Channel& inner, Random& random, std::size_t refusal_odds, Crossings& cr
     : inner_{inner}, random_{random}, refusal_odds_{refusal_odds}, crossings_{crossings} {
     limits_ = inner.limits();
     shared_bytes_ = inner.shared_bytes();
+    blocks_ = inner.blocks();
 }
 
 void Tap::note_sent(Mid mid, bool counts) {
@@ -35,6 +36,12 @@ void Tap::post(std::size_t header, std::size_t payload, fabric::Side wake) {
     const auto mid = static_cast<Mid>(reserved_[0]);
     note_sent(mid, mid != Mid::data || payload > 0);
     inner_.post(header, payload, wake);
+    preempt_();
+}
+
+void Tap::post_from_block(std::size_t header, ConstBytes payload) {
+    note_sent(Mid::data, true);
+    inner_.post_from_block(header, payload);
     preempt_();
 }
 

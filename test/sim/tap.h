@@ -38,6 +38,9 @@ public:
     }
     void post(std::size_t header, std::size_t payload, fabric::Side wake) override;
     void insist_on_next() override { inner_.insist_on_next(); }
+    void solicit_next() override { inner_.solicit_next(); }
+    void post_from_block(std::size_t header, ConstBytes payload) override;
+    void ring_doorbell() override { inner_.ring_doorbell(); }
     fabric::Message receive() override;
     void release() override { inner_.release(); }
 

@@ -50,7 +50,8 @@ Task Application::dawdle() {
 bool Application::in_transit() {
     const stream::Stream* stream = owner.stream();
     return stream != nullptr && (stream->outbound().is<stream::out::Replaying>() ||
-                                 stream->inbound().is<stream::in::Draining>());
+                                 stream->inbound().is<stream::in::Draining>() ||
+                                 stream->inbound().is<stream::in::Resuming>());
 }
 
 bool Application::has_leftovers() {
@@ -307,8 +308,10 @@ void Application::inspect(const Application& peer) {
         expect((!peer_gone || unknown) && !oracle.facts(owner.end).shut_writing,
                "deadlock: a writer sleeps, though the stream has ended");
     }
-    if (under_way(*this, peer) == 0 && under_way(peer, *this) == 0 && owner.stream() != nullptr)
-        expect(!owner.stream()->wants_tick(), "an idle stream goes on ticking");
+    if (under_way(*this, peer) == 0 && under_way(peer, *this) == 0 && owner.stream() != nullptr) {
+        expect(!owner.stream()->wants_tick() || world_.medium->is_unaware(peer.owner.end),
+               "an idle stream goes on ticking");
+    }
     const std::uint32_t awaited = reader_awaits_ | writer_awaits_ | poller_awaits_;
     expect(awaited == 0 || calls_.look(awaited) == 0, "a wake-up was lost");
 }

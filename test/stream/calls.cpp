@@ -66,8 +66,7 @@ Task Calls::settle(Wait& wait, Call& call) {
         owner_.take_effects();
         if (settled) break;
         if (scheduler_.now() >= until && owner_.world.on_rdma) {
-            owner_.world.oracle.facts(owner_.end).overdue = true;
-            owner_.step(stream::event::Reset{Reason::peer_left});
+            owner_.step(stream::event::FailOver{});
         } else {
             co_await pause_on_channel(wait, never, true);
         }
@@ -89,6 +88,7 @@ Task Calls::send(ConstBytes bytes, Manner manner) {
         Attempt attempt{write.call.bytes.empty() ? Next::finish : Next::use_tcp};
         if (Stream* stream = stream_for(wait)) {
             attempt = stream->send(write, scheduler_.now());
+            owner_.socket.send_is_lent = write.lent;
             owner_.take_effects();
         }
         sending.moved = bytes.size() - write.call.bytes.remaining();
@@ -106,6 +106,7 @@ Task Calls::send(ConstBytes bytes, Manner manner) {
     co_await settle(wait, write);
     expect(owner_.stream() == nullptr || !owner_.stream()->endpoint().source().holds(write.call),
            "the source keeps a call that has returned");
+    owner_.socket.send_is_lent = false;
     const std::size_t sent = bytes.size() - write.call.bytes.remaining();
     leave(wait, bytes);
     co_return sent > 0 ? static_cast<long>(sent) : error;

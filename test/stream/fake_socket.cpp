@@ -22,7 +22,8 @@ FakeSocket::Buffers random_buffers(Random& random) {
     const auto send = random.pick<std::size_t>({3000, 20'000, 70'000, 150'000});
     return {.send = send,
             .receive = random.pick<std::size_t>({3000, 20'000, 100'000}),
-            .stretched = std::max(send, random.pick<std::size_t>({70'000, 160'000, 400'000}))};
+            .stretched = std::max(send, random.pick<std::size_t>({70'000, 160'000, 400'000})),
+            .tunes_itself = random.one_in(2)};
 }
 
 }  // namespace

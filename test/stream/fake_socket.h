@@ -15,6 +15,7 @@ public:
     struct Buffers {
         std::size_t send, receive;
         std::size_t stretched;  // the send buffer, for a replay
+        bool tunes_itself;
     };
 
     // If `instant`, packets arrive within the call that sends them, as on loopback.

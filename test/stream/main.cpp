@@ -76,6 +76,9 @@ int main(int argc, char** argv) {
     }
     const std::chrono::duration<double> took = sdp::os::now() - began;
     std::printf("%" PRIu64 " seeds in %.1f s, %d failed\n", done, took.count(), failures);
+    std::printf("the fabric failed %" PRIu64 " times, and %" PRIu64
+                " ends failed over in mid-stream\n",
+                coverage.fabric_failures, coverage.failovers);
     if (failures > 0 && !tracing) std::puts("to see one happen: stream_simulator SEED 1 --trace");
     return failures == 0 && (runs < runs_for_coverage || reached_everything(coverage)) ? 0 : 1;
 }

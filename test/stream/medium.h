@@ -20,6 +20,9 @@ public:
     virtual bool step() = 0;
     // False if this fabric cannot fail, or is not in use.
     virtual bool fail() = 0;
+    // Whether it has failed, and that end has no way to know.
+    [[nodiscard]] virtual bool is_unaware(unsigned /*index*/) const { return false; }
+    virtual void note_expectation(unsigned /*index*/, bool /*expects_word*/) {}
     // Whether a device could still reach that end's buffer.
     [[nodiscard]] virtual bool reaches(unsigned index, ConstBytes buffer) const = 0;
     // Whether the peer's death is announced, and whether TCP is the only sign of it.

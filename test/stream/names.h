@@ -8,12 +8,13 @@
 
 namespace sdp::sim {
 
-inline constexpr std::array inbound_names{"OnTcp",    "Invited",   "OnSdp",
-                                          "Draining", "Leftovers", "HandedBack"};
+inline constexpr std::array inbound_names{"OnTcp",    "Invited",   "OnSdp",     "Draining",
+                                          "Resuming", "Leftovers", "HandedBack"};
 inline constexpr std::array outbound_names{"OnTcp", "Held", "OnSdp", "Replaying", "HandedBack"};
-inline constexpr std::array event_names{
-    "News",     "Permit",   "Release", "SocketEvents", "PeerDied", "RoomChanged", "HandBack",
-    "ShutDown", "Deadline", "Tick",    "Hurry",        "GiveUp",   "Reset",       "Spill"};
+inline constexpr std::array event_names{"News",     "Permit",      "Release",  "SocketEvents",
+                                        "PeerDied", "RoomChanged", "HandBack", "ShutDown",
+                                        "Deadline", "Tick",        "Hurry",    "GiveUp",
+                                        "Reset",    "Spill",       "FailOver"};
 static_assert(inbound_names.size() == std::variant_size_v<stream::in::State>);
 static_assert(outbound_names.size() == std::variant_size_v<stream::out::State>);
 static_assert(event_names.size() == std::variant_size_v<stream::Event>);

@@ -39,8 +39,7 @@ void Oracle::end_send(unsigned end, long result) {
     End& writer = ends_[end];
     const End& reader = ends_[1 - end];
     if (result > 0) writer.accepted += static_cast<std::size_t>(result);
-    // A transfer that lands just as the fabric fails is not counted.
-    if (!channel_lost_ && !was_reset_) {
+    if (!was_reset_) {
         expect(reader.read <= writer.accepted, "bytes arrived that no send counted");
         // A reader that has closed on an advertisement resets, though it is withdrawn later.
         if (!reader.facts.leaving) writer.offered = writer.accepted;
@@ -101,8 +100,9 @@ bool Oracle::stream_may_give_up(unsigned end) const {
     const Facts& peer = ends_[1 - end].facts;
     if (own.told_to_reset) return true;
     if (own.overdue && (long_stop_ || own.replay_stuck)) return true;
-    // A peer that gives up takes the channel with it.
-    if (on_rdma_) return invited_ && (channel_lost_ || (peer.overdue && long_stop_));
+    // An idle peer cannot be told of a silent failure while the socket is to stay open.
+    if (on_rdma_)
+        return peer.killed || (own.overdue && (peer.unaware_of_failure || peer.replay_stuck));
     const bool leftovers = peer.killed || (peer.replay_stuck && (peer.leaving || peer.overdue));
     return leftovers && own.handed_on && ends_[1 - end].offered > ends_[end].read;
 }
@@ -112,6 +112,8 @@ void Oracle::judge_reset(unsigned end, ResetCause cause) {
     const Facts& own = ends_[end].facts;
     // That is what a filler is for.
     if (cause == ResetCause::unread_bytes && own.killed && ends_[1 - end].facts.sent_filler) return;
+    // A mark that finds its reader gone.
+    if (cause == ResetCause::unread_bytes && on_rdma_ && (own.killed || own.overdue)) return;
     expect(cause != ResetCause::unread_bytes, "a reset for unread bytes, though all were read");
     expect(cause != ResetCause::guard || (on_rdma_ ? own.killed : own.killed_in_replay),
            "the socket was still guarded when it was closed");

@@ -29,17 +29,15 @@ public:
         bool killed_in_replay = false;
         bool handed_on = false;  // to a reader who cannot see the channel
         bool sent_filler = false;
-        bool replay_stuck = false;  // the socket refused the latest replay
-        bool overdue = false;       // a hand-back's or a cancel's deadline has passed
+        bool replay_stuck = false;        // the socket refused the latest replay
+        bool overdue = false;             // a hand-back's or a cancel's deadline has passed
+        bool unaware_of_failure = false;  // of the fabric's, when the peer gave up
     };
 
     Oracle(bool on_rdma, std::uint64_t seed);
 
     Facts& facts(unsigned end) { return ends_.at(end).facts; }
     void note_long_stop() { long_stop_ = true; }
-    void note_meeting() { invited_ = channel_lost_ = false; }
-    void note_invitation() { invited_ = true; }
-    void note_lost_channel() { channel_lost_ = true; }
 
     // --- Each of these throws a Violation if it must ---
 
@@ -80,8 +78,6 @@ private:
     std::array<End, 2> ends_;
     bool was_reset_ = false;
     bool long_stop_ = false;
-    bool invited_ = false;
-    bool channel_lost_ = false;
 };
 
 }  // namespace sdp::sim

@@ -45,6 +45,7 @@ Owner::Owner(World& shared, unsigned index)
 void Owner::step(const stream::Event& event) {
     scheduler_.trace("event %s", event_names.at(event.index()));
     if (scheduler_.now() >= deadline_) facts_.overdue = true;
+    world.oracle.facts(1 - end).unaware_of_failure = world.medium->is_unaware(1 - end);
     apply(stream_->step(event));
 }
 
@@ -58,18 +59,19 @@ void Owner::note_transitions(const stream::Effects& effects) {
                     [this](const char* direction, const char* from, const char* to) {
                         scheduler_.trace("%s: %s -> %s", direction, from, to);
                     });
-    if (stream_->endpoint().sink().invited()) world.oracle.note_invitation();
     if (stream_->outbound().is<stream::out::Held>()) socket.room_in_doubt = true;
 }
 
 void Owner::apply(const stream::Effects& effects) {
     if ((effects.inbound_transitions | effects.outbound_transitions) != 0)
         note_transitions(effects);
+    if (effects.failed_over) ++world.coverage.failovers;
     if (effects.error != 0) pending_error = effects.error;
     if (effects.expect_reset) expects_reset = true;
     if (effects.pin != Reason::none) pinned_ = true;
     expect(effects.pin != Reason::protocol_error, "the stream blames an honest peer");
     wake(effects.wake);
+    world.medium->note_expectation(end, stream_->endpoint().expects_word());
     // On shared memory the peer wakes sleepers itself, whoever takes its messages in.
     const std::uint32_t events = stream_->endpoint().events();
     if (std::exchange(events_seen_, events) != events && world.on_rdma) wake(fabric::both_sides);
@@ -190,6 +192,7 @@ Task Owner::shut_down(bool reading, bool writing) {
             step(event::News{});
         }
         if (stream_->outbound().fin_deferred()) writing = false;
+        if (stream_->inbound().shut_deferred()) reading = false;
         --holds_;
     }
     scheduler_.preempt(true);
@@ -225,9 +228,6 @@ void Owner::kill() {
     facts_.killed = facts_.leaving = true;
     // The guard is lifted just after the state has changed.
     facts_.killed_in_replay = stream_ && stream_->endpoint().source().stopped();
-    if (has_channel()) world.oracle.note_lost_channel();
-    // The effects of its last step are never applied.
-    if (stream_ && stream_->endpoint().sink().invited()) world.oracle.note_invitation();
     die(false);
 }
 
@@ -241,6 +241,7 @@ void Owner::die(bool orderly) {
 // --- The service thread ---
 
 bool Owner::wants_tick() {
+    if (world.on_rdma && stream_->endpoint().wants_trim()) return true;
     return stream_->wants_tick() || (!stream_->finished() && !stream_->endpoint().greeted());
 }
 
@@ -253,6 +254,7 @@ bool Owner::has_news_of_death() const {
 
 void Owner::tick() {
     tick_due_ = never;
+    if (world.on_rdma) stream_->endpoint().trim();
     step(event::Tick{scheduler_.now()});
     if (stream_->endpoint().greeted() || scheduler_.now() < greeting_due_) return;
     step(event::HandBack{Cause::closing});

@@ -1,8 +1,8 @@
-// The simulated RDMA fabric, with the wake-ups of verbs, and a failure that each end hears of late.
+// The simulated RDMA fabric, with the wake-ups of verbs, and a failure that an end hears of late,
+// or only once it sends.
 #include <deque>
 
 #include "test/stream/medium.h"
-#include "transfer/credits.h"
 
 namespace sdp::sim {
 namespace {
@@ -24,6 +24,7 @@ public:
     RdmaChannel(fabric::Channel& inner, Process& process, bool& cut)
         : inner_{inner}, process_{process}, cut_{cut} {
         limits_ = inner.limits();
+        blocks_ = inner.blocks();
     }
     void connect(RdmaChannel& peer) { peer_ = &peer; }
 
@@ -34,18 +35,19 @@ public:
     }
     void post(std::size_t header, std::size_t payload, fabric::Side wake) override {
         inner_.post(header, payload, wake);
-        // Payload can lie until the application asks for it. Anything else is solicited.
-        ++peer_->coming_;
-        if (payload == 0) peer_->solicited_ = peer_->coming_;
+        note_posted();
+        if (std::exchange(solicits_, false)) peer_->solicited_ = peer_->coming_;
     }
+    void solicit_next() override { solicits_ = true; }
+    void post_from_block(std::size_t header, ConstBytes payload) override {
+        inner_.post_from_block(header, payload);
+        note_posted();
+    }
+    void ring_doorbell() override { inner_.ring_doorbell(); }
+    bool await_message() override { return !failed_ && !std::exchange(armed_, true); }
     fabric::Message receive() override {
         const fabric::Message message = disconnected_ ? fabric::Message{} : inner_.receive();
         broken_ = failed_;
-        if (!message.bytes.empty()) {
-            transfer::Bsdh header;
-            transfer::decode(message.bytes.data(), header);
-            acknowledged_ = header.acknowledged + 1;
-        }
         return message;
     }
     void release() override {
@@ -65,10 +67,12 @@ public:
     }
     void start_read(const Region& remote, std::size_t offset, Bytes local, bool lend) override {
         reading_ = local;
+        notices = true;
         if (!failed_) inner_.start_read(remote, offset, local, lend);
     }
     void start_write(const Region& remote, ConstBytes local, bool lend) override {
         writing_ = local;
+        notices = true;
         if (!failed_) inner_.start_write(remote, local, lend);
     }
     Completion poll_read() override { return reap(reading_, &Channel::poll_read); }
@@ -82,19 +86,18 @@ public:
     }
 
     [[nodiscard]] bool has_news(fabric::Side side) const override {
-        return failed_ || inner_.has_news(side);
+        return !disconnected_ && (failed_ || inner_.has_news(side));
     }
     void arm(fabric::Side /*side*/, std::uint64_t /*bell*/) override { armed_ = true; }
     std::atomic<std::uint32_t>& futex(fabric::Side side) override { return inner_.futex(side); }
 
     void raise_event() {
         if (!inner_.has_news(fabric::both_sides)) return;
-        if (std::exchange(armed_, false) || wants_room_ || released_ < solicited_ ||
-            lacks_credits())
+        if (std::exchange(armed_, false) || wants_room_ || released_ < solicited_)
             process_.service_rung = true;
     }
     bool hear_of_failure() {
-        if (std::exchange(failed_, true)) return false;
+        if (!(notices || expects_word) || std::exchange(failed_, true)) return false;
         process_.service_rung = true;
         return true;
     }
@@ -104,15 +107,18 @@ public:
                std::ranges::any_of(exposed_[1], hits);
     }
 
+    // Whether it would hear of a failure. The real one probes its path after any traffic, and
+    // while it expects word.
+    bool notices = true;
+    bool expects_word = false;
+
 private:
     std::deque<ConstBytes>& exposed(Access access) {
         return exposed_.at(static_cast<unsigned>(access));
     }
-    // Kinder than verbs, where credits that ride on payload raise no event: there a source whose
-    // bytes wait for them stalls until its application calls. Remove this once the source arms.
-    [[nodiscard]] bool lacks_credits() const {
-        constexpr auto needed = static_cast<std::size_t>(transfer::CreditsNeeded::payload);
-        return peer_->coming_ - acknowledged_ + needed > limits_.receives;
+    void note_posted() {
+        ++peer_->coming_;
+        notices = true;
     }
     Completion reap(ConstBytes& buffer, Completion (Channel::*poll)()) {
         const Completion result = failed_ ? Completion{Status::refused} : (inner_.*poll)();
@@ -126,7 +132,7 @@ private:
     RdmaChannel* peer_ = nullptr;
     // These count the peer's messages: posted, up to the last solicited one, and taken.
     std::size_t coming_ = 0, solicited_ = 0, released_ = 0;
-    std::uint32_t acknowledged_ = 0;  // of our own
+    bool solicits_ = false;
     bool armed_ = false;
     bool wants_room_ = false;
     bool failed_ = false;
@@ -163,13 +169,21 @@ public:
             const std::size_t first = random_.below(2);
             return ends_.at(first)->hear_of_failure() || ends_.at(1 - first)->hear_of_failure();
         }
-        if (!pair_->step()) return false;
+        if (!pair_->step()) return rest();
+        for (auto& end : ends_) end->notices = true;
         for (std::size_t left = random_.size(burst_); left > 1 && pair_->step();) --left;
         for (auto& end : ends_) end->raise_event();
         return true;
     }
 
     bool fail() override { return pair_ && !std::exchange(cut_, true); }
+    [[nodiscard]] bool is_unaware(unsigned index) const override {
+        const RdmaChannel& end = *ends_.at(index);
+        return cut_ && !end.notices && !end.expects_word;
+    }
+    void note_expectation(unsigned index, bool expects_word) override {
+        ends_.at(index)->expects_word = expects_word;
+    }
     [[nodiscard]] bool reaches(unsigned index, ConstBytes buffer) const override {
         return pair_ && ends_.at(index)->reaches(buffer);
     }
@@ -177,6 +191,12 @@ public:
     [[nodiscard]] bool hides_death() const override { return false; }
 
 private:
+    // Once all is quiet, a last probe may find the path in order.
+    bool rest() {
+        for (auto& end : ends_) end->notices = end->notices && random_.one_in(2);
+        return false;
+    }
+
     Random& random_;
     Scheduler& scheduler_;
     const std::size_t burst_;

@@ -20,6 +20,8 @@ public:
         scheduler_.add_machine([this] { return world_.medium->step(); });
         scheduler_.spawn(Scheduler::outside, "meetings", arrange_meetings());
         if (random_.one_in(2)) scheduler_.spawn(Scheduler::outside, "faults", inject_faults());
+        if (world_.on_rdma && random_.one_in(2))
+            scheduler_.spawn(Scheduler::outside, "fabric", fail_fabric());
         if (random_.one_in(4)) scheduler_.spawn(Scheduler::outside, "memory", starve());
         world_.sockets[0].delayed = random_.one_in(3);
         scheduler_.spawn(Scheduler::outside, "network", end_delay());
@@ -50,7 +52,6 @@ private:
                 return over() || (ends_[0].owner.may_meet() && ends_[1].owner.may_meet());
             });
             if (over()) break;
-            world_.oracle.note_meeting();
             world_.medium->connect();
             for (Application& end : ends_) end.owner.meet();
         }
@@ -83,6 +84,18 @@ private:
         co_return 0;
     }
 
+    Task fail_fabric() {
+        for (std::size_t left = random_.size(3); left > 0; --left) {
+            co_await any_end().await_some_moment();
+            for (std::size_t steps = random_.size(64); steps > 1; --steps)
+                co_await scheduler_.yield();
+            if (!world_.medium->fail()) continue;
+            scheduler_.trace("the fabric fails");
+            ++world_.coverage.fabric_failures;
+        }
+        co_return 0;
+    }
+
     Task inject_faults() {
         for (std::size_t left = random_.size(3); left > 0; --left) {
             Application& victim = any_end();
@@ -94,9 +107,6 @@ private:
                 victim.owner.process.steps_to_live = random_.size(12);
             } else if (kind < 7) {
                 co_await stop(victim.owner);
-            } else if (kind < 8 && world_.medium->fail()) {
-                scheduler_.trace("the fabric fails");
-                world_.oracle.note_lost_channel();
             } else {
                 shrink(victim.owner);
             }

@@ -21,6 +21,8 @@ public:
         const long sent = starved ? -EAGAIN : socket.send({&part, size}, true, more_follow);
         world_.scheduler.trace("replay %zu: %ld", bytes.size(), sent);
         if (sent > 0 && memory_left) *memory_left -= static_cast<std::size_t>(sent);
+        // A failover must also replay what the peer may have taken of a lent buffer.
+        if (send_is_lent && world_.on_rdma) room_in_doubt = true;
         expect(sent != -EAGAIN || starved || room_in_doubt, "the window exceeds the assured room");
         world_.oracle.facts(end_).replay_stuck = sent == -EAGAIN;
         return sent;
@@ -39,6 +41,7 @@ public:
     std::size_t bytes_unread() override { return look().unread(); }
     std::size_t bytes_unacknowledged() override { return look().queued(); }
     std::size_t usual_room() override { return look().buffers.send; }
+    bool room_tunes_itself() override { return look().buffers.tunes_itself; }
     std::size_t assured_room() override { return look().room(true); }
 
     std::uint32_t poll(std::uint32_t events) override { return look().poll(events); }
@@ -51,6 +54,10 @@ public:
                "a FIN that nobody asked for");
         facts.shut_writing = true;
         socket.shut_down(false, true);
+    }
+    void shut_reading() override {
+        expect(world_.oracle.facts(end_).shut_reading, "a shutdown that nobody asked for");
+        change().shut_down(true, false);
     }
     void reset() override {
         change().reset(lingers_for_no_time && world_.oracle.facts(end_).leaving
@@ -93,6 +100,7 @@ public:
     std::optional<std::size_t> memory_left;
     // The buffer has shrunk, or held bytes have filled it, since the room was assured.
     bool room_in_doubt = false;
+    bool send_is_lent = false;
 
 private:
     FakeSocket& look() {

@@ -10,6 +10,7 @@ namespace sdp::sim {
 // The changes of state that have been seen, as stream::transition() numbers them.
 struct Coverage {
     std::uint64_t inbound = 0, outbound = 0;
+    std::uint64_t fabric_failures = 0, failovers = 0;  // the latter in mid-stream, for each end
 };
 
 struct World {

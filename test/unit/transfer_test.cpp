@@ -130,6 +130,9 @@ TEST_CASE("each message has the bytes that the protocol prescribes", "[wire]") {
         {Mid::verdict, "45", "90000000"},
         {Mid::question, "46", ""},
         {Mid::report, "47", long_body},
+        {Mid::report_step, "48", count},
+        {Mid::rdma_wr_ack, "49", ""},
+        {Mid::doubt, "4a", ""},
         {Mid::sinkavail, "fd", region + count},
         {Mid::srcavail, "fe", region},
         {Mid::data, "ff", ""},
@@ -161,7 +164,7 @@ TEST_CASE("malformed messages do not decode", "[wire]") {
     CHECK_FALSE(decodes("4400 0008 00000014" + sequence + "00000000"));
     CHECK_FALSE(decodes("4500 0008 00000010" + sequence));
     CHECK_FALSE(decodes("4600 0008 00000011" + sequence + "61"));
-    CHECK_FALSE(decodes("4800 0008 00000010" + sequence));
+    CHECK_FALSE(decodes("4b00 0008 00000010" + sequence));
     CHECK(decodes("0000 0008 00000021" + sequence + "31000000 00001000 0000000000000000 61"));
 }
 
@@ -354,7 +357,7 @@ TEST_CASE("a message that the state does not allow is a fault", "[bad peer]") {
     CHECK(after(Mid::data) == Fault::none);
     CHECK(after(Mid::srcavail_cancel) == Fault::none);
     CHECK(after(Mid::ch_rcv_buf) == Fault::none);
-    CHECK(after(Mid::abort_conn) == Fault::channel);
+    CHECK(after(Mid::abort_conn) == Fault::aborted);
     CHECK(after(Mid::hello, {.code = 0x22, .count = 4096}, false) == Fault::version);
     CHECK(after(Mid::hello, {.code = 0x31, .count = 4096}, false) == Fault::version);
     CHECK(after(Mid::hello, {.code = 0x4F, .count = 4096}, false) == Fault::none);
@@ -368,7 +371,8 @@ TEST_CASE("a message that the state does not allow is a fault", "[bad peer]") {
     CHECK(after(Mid::consumed, {.offset = 1}) == Fault::protocol);
     for (const Mid mid :
          {Mid::hello, Mid::seam, Mid::send_sm, Mid::rdma_rd_compl, Mid::rdma_wr_compl,
-          Mid::sink_cancel_ack, Mid::susp_comm, Mid::susp_comm_ack, Mid::disconn}) {
+          Mid::sink_cancel_ack, Mid::report_step, Mid::rdma_wr_ack, Mid::doubt, Mid::susp_comm,
+          Mid::susp_comm_ack, Mid::disconn}) {
         CAPTURE(mid);
         CHECK(after(mid) == Fault::protocol);
     }
