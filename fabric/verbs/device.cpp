@@ -1,10 +1,7 @@
 // Opening a device, and registering memory with it.
 #include "fabric/verbs/device.h"
 
-#include <linux/capability.h>
-#include <sys/resource.h>
-
-#include <array>
+#include "os/clock.h"
 
 namespace sdp::fabric::verbs {
 
@@ -12,14 +9,11 @@ Failure pinning_failure(int error) {
     return error == ENOMEM || error == EPERM ? Failure::locked_memory : Failure::no_resources;
 }
 
-std::size_t locked_memory_limit() {
-    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
-    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> capabilities{};
-    os::sys(SYS_capget, &header, capabilities.data());
-    if ((capabilities[0].effective & (1U << CAP_IPC_LOCK)) != 0) return SIZE_MAX;
-    rlimit limit{};
-    os::sys(SYS_prlimit64, 0, RLIMIT_MEMLOCK, nullptr, &limit);
-    return limit.rlim_cur;
+Registration register_memory(ibv_pd& domain, ConstBytes bytes, unsigned access) {
+    void* address = const_cast<std::byte*>(bytes.data());
+    // This form drops optional flags, such as relaxed ordering, where they are not supported.
+    return Registration{api.ibv_reg_mr_iova2(&domain, address, bytes.size(),
+                                             reinterpret_cast<std::uintptr_t>(address), access)};
 }
 
 os::Mapping map_for_device(std::size_t size) {
@@ -35,20 +29,14 @@ Failure Device::open(ibv_device* device) {
         return Failure::no_resources;
     }
     if (api.ibv_query_device(context(), &attributes_) != 0) return Failure::no_rdma;
-    domain_.reset(api.ibv_alloc_pd(context()));
-    completions_.reset(api.ibv_create_comp_channel(context()));
-    beacon_page_ = map_for_device(2);
-    if (!domain_ || !completions_ || !completions_fd_.adopt(completions_->fd) || !beacon_page_) {
-        return Failure::no_resources;
-    }
     // siw's library takes a queue that the kernel maps at offset 0x90000 for a failure, and the
     // next try gets that offset again. A first queue of 1 MiB covers it.
     constexpr int filler_entries = 32768;
     if (is_siw()) filler_.reset(api.ibv_create_cq(context(), filler_entries, nullptr, nullptr, 0));
-    beacon_ = register_memory({beacon_page_.data(), 1}, IBV_ACCESS_REMOTE_READ);
-    if (beacon_)
-        beacon_target_ = register_memory({beacon_page_.data() + 1, 1}, read_target_access());
-    return beacon_target_ ? Failure::none : pinning_failure(errno);
+    // siw accepts such an arming, and then raises no event.
+    arms_for_solicited = !is_iwarp();
+    vectors_dealt_ = static_cast<unsigned>(os::sys(SYS_getpid));
+    return Failure::none;
 }
 
 std::size_t Device::largest_transfer(std::uint8_t port) const {
@@ -59,11 +47,33 @@ std::size_t Device::largest_transfer(std::uint8_t port) const {
     return std::min<std::size_t>(limits.max_msg_sz, attributes_.max_mr_size);
 }
 
-Registration Device::register_memory(ConstBytes bytes, unsigned access) const {
-    void* address = const_cast<std::byte*>(bytes.data());
-    // This form drops optional flags, such as relaxed ordering, where they are not supported.
-    return Registration{api.ibv_reg_mr_iova2(domain(), address, bytes.size(),
-                                             reinterpret_cast<std::uintptr_t>(address), access)};
+int Device::next_completion_vector() {
+    return static_cast<int>(vectors_dealt_++ %
+                            static_cast<unsigned>(std::max(context_->num_comp_vectors, 1)));
+}
+
+bool Device::relaxed_ordering_is_cheap(ibv_pd& domain) {
+    if (relaxed_ordering_ != Verdict::unknown) return relaxed_ordering_ == Verdict::cheap;
+    constexpr std::size_t size = 16 << 10;
+    constexpr int tries = 3;
+    const os::Mapping sample = map_for_device(size);
+    if (!sample) return false;
+    const auto time = [&](unsigned ordering) {
+        const Instant began = os::now();
+        const bool done = register_memory(domain, {sample.data(), size},
+                                          IBV_ACCESS_LOCAL_WRITE | ordering) != nullptr;
+        return done ? os::now() - began : Duration::max();
+    };
+    Duration strict = Duration::max();
+    Duration relaxed = Duration::max();
+    for (int i = 0; i < tries; ++i) {
+        strict = std::min(strict, time(0));
+        relaxed = std::min(relaxed, time(IBV_ACCESS_RELAXED_ORDERING));
+    }
+    if (strict == Duration::max()) return false;
+    // A miss of the cache costs about five times as much.
+    relaxed_ordering_ = relaxed <= 2 * strict ? Verdict::cheap : Verdict::dear;
+    return relaxed_ordering_ == Verdict::cheap;
 }
 
 }  // namespace sdp::fabric::verbs

@@ -1,7 +1,9 @@
-// One RDMA device, with what all of a process's connections on it share.
+// One RDMA device, and what has been learnt of its ways.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <optional>
 
 #include "fabric/channel.h"
 #include "fabric/verbs/library.h"
@@ -12,7 +14,7 @@ namespace sdp::fabric::verbs {
 // Why something could not be set up.
 enum class Failure : std::uint8_t {
     none,
-    no_rdma,        // no library, device or route
+    no_rdma,        // no library, device, route or port mapper; or too old a kernel
     locked_memory,  // RLIMIT_MEMLOCK
     no_resources,   // descriptors, memory or queue pairs
     port_busy,      // worth trying again
@@ -22,18 +24,21 @@ enum class Failure : std::uint8_t {
 
 // For the errno of a call that pins memory.
 Failure pinning_failure(int error);
-// How much this process may pin.
-std::size_t locked_memory_limit();
 
+// Null, with errno, on failure.
+Registration register_memory(ibv_pd& domain, ConstBytes bytes, unsigned access);
+
+// Memory for the device. A child gets zeroes in its place, which spares fork a copy of every page.
+os::Mapping map_for_device(std::size_t size);
+
+// Any thread may use it.
 class Device {
 public:
     // Opens a context of our own, because librdmacm's may be a parent process's.
     Failure open(ibv_device* device);
 
     [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
-    [[nodiscard]] ibv_pd* domain() const noexcept { return domain_.get(); }
-    [[nodiscard]] ibv_comp_channel* completions() const noexcept { return completions_.get(); }
-    [[nodiscard]] int completions_fd() const noexcept { return completions_fd_.get(); }
+    [[nodiscard]] int async_fd() const noexcept { return async_fd_.get(); }
     [[nodiscard]] const ibv_device_attr& attributes() const noexcept { return attributes_; }
     [[nodiscard]] bool is_iwarp() const noexcept {
         return context_->device->transport_type == IBV_TRANSPORT_IWARP;
@@ -48,36 +53,39 @@ public:
     }
     // Of one work request; 0 if the port cannot be queried.
     [[nodiscard]] std::size_t largest_transfer(std::uint8_t port) const;
-
-    // Null, with errno, on failure.
-    [[nodiscard]] Registration register_memory(ConstBytes bytes, unsigned access) const;
-
-    // One byte that any peer may read, to learn that the path still works; and a byte to read into.
-    [[nodiscard]] const ibv_mr& beacon() const noexcept { return *beacon_; }
-    [[nodiscard]] const ibv_mr& beacon_target() const noexcept { return *beacon_target_; }
+    // They are dealt out in turn, so that the host's connections do not share one interrupt.
+    int next_completion_vector();
+    // Whether a registration with relaxed ordering is about as quick as one without. Some cards
+    // then miss their cache of keys. The first call times both.
+    bool relaxed_ordering_is_cheap(ibv_pd& domain);
 
     // Call before any verb.
     void refresh_descriptors() const noexcept {
         command_fd_.refresh();
-        completions_fd_.refresh();
+        async_fd_.refresh();
     }
 
+    // It has gone or failed, so that all who use it must let go.
+    std::atomic<bool> lost{false};
+    // Whether a completion queue can be armed for solicited messages alone.
+    std::atomic<bool> arms_for_solicited{true};
+    // The most bytes that a queue pair may be asked to inline. It only falls.
+    std::atomic<std::uint32_t> inline_limit{most_inline_bytes};
+
+    // With its headers, a request of this size fills four cache lines on mlx5.
+    static constexpr std::uint32_t most_inline_bytes = 208;
+
 private:
+    enum class Verdict : std::uint8_t { unknown, cheap, dear };
+
     // A context's descriptor has to outlive the context's contents, and close before it is freed.
     Owned<ibv_context, &Api::ibv_close_device> context_;
     FieldFd command_fd_;
     FieldFd async_fd_;
-    Owned<ibv_pd, &Api::ibv_dealloc_pd> domain_;
-    Owned<ibv_comp_channel, &Api::ibv_destroy_comp_channel> completions_;
-    FieldFd completions_fd_;
     Owned<ibv_cq, &Api::ibv_destroy_cq> filler_;
-    os::Mapping beacon_page_;
-    Registration beacon_;
-    Registration beacon_target_;
     ibv_device_attr attributes_{};
+    std::atomic<unsigned> vectors_dealt_{0};
+    std::atomic<Verdict> relaxed_ordering_{Verdict::unknown};
 };
-
-// Memory for the device. A child gets zeroes in its place, which spares fork a copy of every page.
-os::Mapping map_for_device(std::size_t size);
 
 }  // namespace sdp::fabric::verbs

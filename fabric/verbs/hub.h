@@ -1,40 +1,59 @@
-// The process's one source of RDMA events, from the connection manager and from every device.
+// The process's one source of RDMA events: from the connection manager, from every device, and from
+// the lines that nobody has borrowed. No call that can be slow is made under its lock.
 #pragma once
+
+#include <netinet/in.h>
 
 #include <array>
 #include <deque>
 #include <memory>
+#include <new>
+#include <set>
 #include <span>
 #include <vector>
 
-#include "fabric/verbs/device.h"
-#include "os/lock.h"
+#include "fabric/verbs/crew.h"
+#include "fabric/verbs/event_line.h"
 
 namespace sdp::fabric::verbs {
 
-// Hears of events, on whichever thread dispatches them, with the hub locked.
+// IPv4 or IPv6, with a port.
+union Address {
+    sockaddr any;
+    sockaddr_in v4;
+    sockaddr_in6 v6;
+};
+
+// Hears of events, on the thread that dispatches them, with the hub locked.
 class Watcher {
 public:
-    explicit Watcher(std::uint64_t cookie) : cookie_{cookie} {}
-    [[nodiscard]] std::uint64_t cookie() const noexcept { return cookie_; }
-    virtual void on_cm_event(const rdma_cm_event& event) = 0;
-    virtual void on_completion_event(const ibv_cq& /*queue*/) {}
+    // A request's id becomes the watcher's if it says yes.
+    virtual bool on_cm_event(const rdma_cm_event& event) noexcept = 0;
+    // True if it concerns the watcher. `event` is null if the device is lost.
+    virtual bool on_device_event(const Device& /*device*/,
+                                 const ibv_async_event* /*event*/) noexcept {
+        return false;
+    }
+
+    std::uint32_t cookie = 0;  // what Hub::dispatch() then reports
 
 protected:
     ~Watcher() = default;
-
-private:
-    std::uint64_t cookie_;
 };
 
-// Destroy it with the hub locked.
-using CmId = Owned<rdma_cm_id, &Api::rdma_destroy_id>;
-using CompletionQueue = Owned<ibv_cq, &Api::ibv_destroy_cq>;
+// Destroying an id can take seconds, so it is the crew's job, and the hub must not be locked.
+struct IdDestroyer {
+    Origin origin;
+    void operator()(rdma_cm_id* id) const noexcept;
+};
+using CmId = std::unique_ptr<rdma_cm_id, IdDestroyer>;
+
+class Depot;
 
 class Hub {
 public:
-    // Holds the hub's lock, as every call to librdmacm must: fork then never finds it half done.
-    // A Watcher's own lock may be taken inside it, never around it.
+    // Holds the hub's lock, as the quick calls to librdmacm must: fork then never finds one half
+    // done.
     class Locked {
     public:
         Locked();
@@ -43,6 +62,20 @@ public:
         ForeignCalls scope_;
         std::lock_guard<os::Lock> hold_;
     };
+    // For a slow call that takes a lock of librdmacm's. The child of a fork meanwhile does without
+    // RDMA.
+    class SlowCall {
+    public:
+        SlowCall();
+        SlowCall(const SlowCall&) = delete;
+        SlowCall& operator=(const SlowCall&) = delete;
+        ~SlowCall();
+    };
+
+    Hub();
+    Hub(const Hub&) = delete;
+    Hub& operator=(const Hub&) = delete;
+    ~Hub();
 
     // Whether this process can see any sign of RDMA. It loads nothing.
     static bool possible() noexcept;
@@ -53,49 +86,71 @@ public:
 
     // Readable when dispatch() has something to do.
     [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
-    // Tells the Watchers, and returns the cookies of those whose owners should now look.
-    std::span<std::uint64_t> dispatch(std::span<std::uint64_t> cookies);
+    // Tells the Watchers, and returns the cookies of those whose owners should now look. One thread
+    // at a time. Unless `may_hire`, the crew's work waits for another call.
+    std::span<std::uint32_t> dispatch(std::span<std::uint32_t> cookies, bool may_hire = true);
 
-    // These need the hub locked.
+    // --- With the hub unlocked ---
+
+    // Chooses the calling thread's line, and opens what a connection from `own` needs. That borrows
+    // low descriptors for a moment, so it is best done while the application waits.
+    Failure prepare(const Address& own, std::shared_ptr<EventLine>& line);
+    // Has the crew run `job`, which must not throw.
+    template <class Job>
+    void in_background(const Job& job) noexcept {
+        try {
+            crew_.post(job);
+        } catch (const std::bad_alloc&) {
+            return job();
+        }
+        const Locked locked;
+        wake_at(os::now());
+    }
+    // Has dispatch() report it.
+    void announce(std::uint32_t cookie) noexcept;
+    [[nodiscard]] bool crew_is_idle() { return crew_.idle(); }
+    Depot& depot() { return *depot_; }
+
+    // --- With the hub locked ---
+
     CmId create_id(Watcher* watcher, rdma_port_space ports = RDMA_PS_TCP);
-    // The device to which `id` is bound.
+    // The device to which `id` is bound, if prepare() has seen it.
     Failure find_device(rdma_cm_id& id, std::shared_ptr<Device>& device);
-    // Destroys the queue a little later. In Linux 6.1, rxe can raise an event for a queue that
-    // is being destroyed, and libibverbs would then follow a pointer to freed memory.
-    void retire(CompletionQueue queue, const std::shared_ptr<Device>& device) noexcept;
+    // Has dispatch() run by then. `never` cancels.
+    void wake_at(Instant when) noexcept;
+    // Those that hear of the devices' events.
+    std::set<Watcher*> watchers;
 
     static void before_fork() noexcept;
     static void after_fork_in_parent() noexcept;
     static void after_fork_in_child() noexcept;
 
 private:
-    struct Entry {
-        std::shared_ptr<Device> device;
-        // librdmacm makes a protection domain for a device's first id, and frees it with the last.
-        // It would try that on its parent's context in a child, unless one id stays for ever.
-        CmId anchor;
-        std::array<os::OwnFd, 2> manager_fds;
-    };
-
-    struct Retired {
-        Instant due;
-        std::shared_ptr<Device> device;
-        CompletionQueue queue;
-    };
+    struct Entry;
+    using Leftovers = std::vector<std::shared_ptr<void>>;
 
     Failure start();
-    void destroy_retired();
-    void set_timer(Instant when);
     bool watch(int fd);
-    Watcher* next_cm_event();
-    Watcher* next_completion_event();
+    std::shared_ptr<EventLine> choose_line();
+    void note(std::uint32_t cookie) noexcept;
+    void take_cm_events();
+    void take_device_events(Entry& entry);
+    void tell_watchers(const Device& device, const ibv_async_event* event);
+    void lose_device(Entry& entry);
+    void remove_device(const rdma_cm_id* anchor);
+    void do_chores() noexcept;
 
     Owned<rdma_event_channel, &Api::rdma_destroy_event_channel> events_;
     FieldFd events_fd_;
     os::OwnFd epoll_;
     os::OwnFd timer_;
-    std::deque<Retired> retired_;
-    std::vector<std::unique_ptr<Entry>> entries_;
+    Instant timer_due_ = never;
+    std::deque<std::uint32_t> announced_;
+    std::vector<std::shared_ptr<Entry>> entries_;
+    std::vector<std::shared_ptr<EventLine>> lines_;
+    Leftovers leftovers_;  // for the crew to destroy; only the dispatcher uses it
+    Crew crew_;
+    std::unique_ptr<Depot> depot_;
 };
 
 }  // namespace sdp::fabric::verbs

@@ -3,12 +3,10 @@
 #include "fabric/verbs/queue_pair.h"
 
 #include <algorithm>
+#include <array>
 
 namespace sdp::fabric::verbs {
 namespace {
-
-// 4.096 µs times two to this power: about a second for each try.
-constexpr std::uint8_t ack_timeout = 18;
 
 template <class Adjust>
 bool move_to(ibv_qp_state state, rdma_cm_id& id, ibv_qp* pair, Adjust adjust) {
@@ -20,74 +18,121 @@ bool move_to(ibv_qp_state state, rdma_cm_id& id, ibv_qp* pair, Adjust adjust) {
     return api.ibv_modify_qp(pair, &attributes, mask) == 0;
 }
 
-void leave_as_is(ibv_qp_attr& /*attributes*/) {}
+bool drain(const CompletionQueue& queue) {
+    std::array<ibv_wc, 16> found;  // NOLINT(*-member-init): the device fills it
+    int count = 0;
+    do count = queue.poll(found);
+    while (count > 0);
+    return count == 0;
+}
 
 }  // namespace
 
-bool QueuePair::Completions::arm(Armed how) {
-    if (how <= armed_) return true;
-    armed_ = how;
-    return ibv_req_notify_cq(queue_.get(), how == Armed::solicited ? 1 : 0) == 0;
+Failure QueuePair::create_queues(const std::shared_ptr<Outlet>& outlet, std::uint32_t sends,
+                                 std::uint32_t receives) {
+    sends_ = sends;
+    receives_ = receives;
+    return sent_.create(outlet, sends) && received_.create(outlet, receives)
+               ? Failure::none
+               : pinning_failure(errno);
 }
 
-Failure QueuePair::create(const Device& device, rdma_cm_id& id, Watcher& watcher,
-                          std::uint32_t sends, std::uint32_t receives) {
-    for (const auto& [completions, depth] : {std::pair{&sent_, sends}, {&received_, receives}}) {
-        completions->queue_.reset(api.ibv_create_cq(device.context(), static_cast<int>(depth),
-                                                    &watcher, device.completions(), 0));
-        if (!completions->queue_) return pinning_failure(errno);
-    }
-    // A device does not tell how much it can inline, other than by refusing more.
-    for (const std::size_t wanted : {most_inline_bytes, 128UL, 64UL, 32UL, 0UL}) {
-        ibv_qp_init_attr wish{};
-        wish.send_cq = sent_.queue_.get();
-        wish.recv_cq = received_.queue_.get();
-        wish.cap = {.max_send_wr = sends,
-                    .max_recv_wr = receives,
-                    .max_send_sge = 1,
-                    .max_recv_sge = 1,
-                    .max_inline_data = static_cast<std::uint32_t>(wanted)};
-        wish.qp_type = IBV_QPT_RC;
-        pair_.reset(api.ibv_create_qp(device.domain(), &wish));
-        if (!pair_) continue;
-        max_inline_ = std::min<std::size_t>(wish.cap.max_inline_data, wanted);
-        return move_to(IBV_QPS_INIT, id, pair_.get(), leave_as_is) ? Failure::none
-                                                                   : Failure::no_resources;
-    }
-    return pinning_failure(errno);
+bool QueuePair::try_create(ibv_pd& domain, std::uint32_t inline_bytes) {
+    ibv_qp_init_attr wish{};
+    wish.qp_context = this;
+    wish.send_cq = sent_.get();
+    wish.recv_cq = received_.get();
+    wish.cap = {.max_send_wr = sends_,
+                .max_recv_wr = receives_,
+                .max_send_sge = 2,
+                .max_recv_sge = 1,
+                .max_inline_data = inline_bytes};
+    wish.qp_type = IBV_QPT_RC;
+    pair_.reset();
+    pair_.reset(api.ibv_create_qp(&domain, &wish));
+    max_inline_ = std::min(wish.cap.max_inline_data, inline_bytes);
+    return pair_ != nullptr;
 }
 
-bool QueuePair::make_ready(rdma_cm_id& id, std::uint8_t reads_out, std::uint8_t reads_in) {
+Failure QueuePair::create(Device& device, ibv_pd& domain) {
+    std::uint32_t refused = device.inline_limit;
+    if (pair_ || try_create(domain, refused)) return Failure::none;
+    // A device does not tell how much it can inline, other than by refusing more. Another error
+    // must not lower the limit for good.
+    if (errno == ENOMEM || errno == EPERM || !try_create(domain, 0)) return pinning_failure(errno);
+    std::uint32_t taken = 0;
+    while (taken + 1 < refused) {
+        const std::uint32_t middle = (taken + refused) / 2;
+        (try_create(domain, middle) ? taken : refused) = middle;
+    }
+    device.inline_limit = taken;
+    return pair_ || try_create(domain, taken) ? Failure::none : pinning_failure(errno);
+}
+
+bool QueuePair::initialise(rdma_cm_id& id) {
+    return move_to(IBV_QPS_INIT, id, pair_.get(), [](ibv_qp_attr& /*as_it_is*/) {});
+}
+
+// A card that has no such options says so, and nothing is traded.
+void QueuePair::trade_vendor_options(rdma_cm_id& id, bool peer_has_told) {
+    if (api.rdma_get_remote_ece == nullptr || api.ibv_query_ece == nullptr) return;
+    ibv_ece own{};
+    if (api.ibv_query_ece(pair_.get(), &own) != 0 || own.vendor_id == 0) return;
+    if (ibv_ece peer{}; peer_has_told && api.rdma_get_remote_ece(&id, &peer) == 0) {
+        // Another maker's options mean nothing to this card.
+        own.options = peer.vendor_id == own.vendor_id ? peer.options : 0;
+        if (api.ibv_set_ece(pair_.get(), &own) != 0) return;
+    }
+    api.rdma_set_local_ece(&id, &own);
+}
+
+bool QueuePair::make_ready(rdma_cm_id& id, const Terms& terms) {
     // The first step is repeated because remote access is granted only once the peer is known.
-    return move_to(IBV_QPS_INIT, id, pair_.get(), leave_as_is) &&
+    return initialise(id) &&
            move_to(IBV_QPS_RTR, id, pair_.get(),
-                   [&](ibv_qp_attr& to) { to.max_dest_rd_atomic = reads_in; }) &&
+                   [&](ibv_qp_attr& to) { to.max_dest_rd_atomic = terms.reads_in; }) &&
            move_to(IBV_QPS_RTS, id, pair_.get(), [&](ibv_qp_attr& to) {
-               to.max_rd_atomic = reads_out;
-               to.timeout = std::max(to.timeout, ack_timeout);
+               to.max_rd_atomic = terms.reads_out;
+               to.timeout = terms.timeout;
+               to.retry_cnt = terms.retries;
            });
 }
 
-void QueuePair::halt() {
+bool QueuePair::enter(ibv_qp_state state) {
     ibv_qp_attr attributes{};
-    attributes.qp_state = IBV_QPS_ERR;
-    if (pair_) api.ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE);
+    attributes.qp_state = state;
+    return pair_ && api.ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE) == 0;
 }
 
-void QueuePair::destroy(const std::shared_ptr<Device>& device) {
-    pair_.reset();
-    Hub::get().retire(std::move(sent_.queue_), device);
-    Hub::get().retire(std::move(received_.queue_), device);
+void QueuePair::halt() { enter(IBV_QPS_ERR); }
+
+bool QueuePair::reset(const Device& device) {
+    // iWARP has no way back from the error state.
+    if (device.is_iwarp() || !enter(IBV_QPS_RESET)) pair_.reset();
+    return drain(sent_) && drain(received_);
 }
 
-bool QueuePair::post(ibv_send_wr& request) {
+bool QueuePair::post(ibv_send_wr& requests) {
     ibv_send_wr* refused = nullptr;
-    return ibv_post_send(pair_.get(), &request, &refused) == 0;
+    return ibv_post_send(pair_.get(), &requests, &refused) == 0;
 }
 
 bool QueuePair::post(ibv_recv_wr& request) {
     ibv_recv_wr* refused = nullptr;
     return ibv_post_recv(pair_.get(), &request, &refused) == 0;
+}
+
+bool QueuePair::is_subject_of(const ibv_async_event& event) const {
+    switch (event.event_type) {
+        case IBV_EVENT_CQ_ERR:
+            return event.element.cq == sent_.get() || event.element.cq == received_.get();
+        case IBV_EVENT_QP_FATAL:
+        case IBV_EVENT_QP_REQ_ERR:
+        case IBV_EVENT_QP_ACCESS_ERR:
+            return event.element.qp->qp_context == this;
+        default:
+            return false;
+    }
 }
 
 }  // namespace sdp::fabric::verbs

@@ -1,4 +1,4 @@
-// The accounts of a send queue and of the ring that its messages are copied to.
+// The accounts of a send queue and of the ring that holds its headers and small messages.
 #pragma once
 
 #include <array>
@@ -12,10 +12,12 @@ namespace sdp::fabric::verbs {
 // need none of their own.
 class SendWindow {
 public:
-    static constexpr std::uint32_t most_requests = 64;
-    static constexpr std::size_t ring_bytes = 128 << 10;
+    static constexpr std::uint32_t most_requests = 32;
+    static constexpr std::size_t ring_bytes = 8 << 10;
+    // Of one Read or Write.
+    static constexpr std::uint32_t most_pieces = 4;
     // A Read, a Write and a probe always find a place.
-    static constexpr std::uint32_t kept_for_transfers = 3;
+    static constexpr std::uint32_t kept_for_transfers = 2 * most_pieces + 1;
 
     void set_depth(std::uint32_t depth) { sends_ = depth - kept_for_transfers; }
 

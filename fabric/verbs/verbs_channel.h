@@ -5,34 +5,30 @@
 #include <memory>
 
 #include "fabric/channel.h"
-#include "fabric/verbs/queue_pair.h"
-#include "fabric/verbs/send_window.h"
+#include "fabric/verbs/kit.h"
 #include "os/clock.h"
-#include "os/memory_meter.h"
 
 namespace sdp::fabric::verbs {
 
-struct Options {
-    std::uint64_t cookie = 0;  // what Hub::dispatch() reports when this connection has news
-    bool relaxed_ordering = true;
-};
-
-// It wakes nobody itself: whoever gets its cookie from the hub does. The cookie comes for every
-// message without payload, for a failure, and for anything at all after arm().
-class VerbsChannel final : public Channel, public Watcher {
+// It wakes nobody itself: whoever gets its cookie from the hub or its line does, after tend(). The
+// cookie comes for a solicited message, for a failure, and for anything at all after arm().
+class VerbsChannel final : public Channel, Blocks {
 public:
-    static constexpr std::uint16_t most_receives = 32;
-    static constexpr std::size_t message_bytes = 8 << 10;
-    // A path that carried traffic is probed this much later, and has that long to answer.
-    static constexpr Duration probe_interval = std::chrono::seconds{5};
-    static constexpr Duration probe_patience = std::chrono::seconds{15};
+    // A path that carried traffic is probed this much later.
+    static constexpr Duration probe_interval = std::chrono::seconds{1};
 
-    explicit VerbsChannel(const Options& options);
+    // Posts the receives, so the kit's queue pair must be initialised. A probe has `patience` to be
+    // answered.
+    VerbsChannel(KitLoan kit, Duration patience);
     ~VerbsChannel() override;
 
     Bytes reserve(std::size_t header, std::size_t payload) override;
     void post(std::size_t header, std::size_t payload, Side wake) override;
     void insist_on_next() override { insists_ = true; }
+    void solicit_next() override { solicits_ = true; }
+    void post_from_block(std::size_t header, ConstBytes payload) override;
+    void ring_doorbell() override;
+    bool await_message() override;
     Message receive() override;
     void release() override;
     std::optional<Region> expose(Bytes buffer, Access access) override;
@@ -54,80 +50,126 @@ public:
     // So each end reads the other's beacon, which needs no help from the other's process.
     [[nodiscard]] Region beacon() const;
     void set_peer_beacon(const Region& beacon) { peer_beacon_ = beacon; }
-    // Call it whenever the cookie comes, and at the time it returns. It may break the channel.
-    Instant watch_path(Instant now);
+    // Whether there has been traffic that no probe has followed yet.
+    [[nodiscard]] bool path_is_unchecked() const { return unchecked_; }
+    // Call it whenever the cookie comes, and at the time it returns; and a few times a second while
+    // the path is unchecked or word is expected. Then look for messages. It may break the channel.
+    Instant tend(Instant now, bool expects_word);
+
+    // For setting up, until the channel is first disconnected.
+    Kit& kit() { return *kit_; }
 
 private:
-    friend class Connector;
-    class Entered;
+    using Armed = CompletionQueue::Armed;
 
-    // A Read or a Write, from its start until its owner has seen the end.
-    struct Transfer {
-        Registration registration;
-        std::uint64_t number = 0;
-        std::size_t bytes = 0;
-        bool done = false;
+    // The scope of one of the owner's calls. What other threads found out is published at its end.
+    class Entered {
+    public:
+        explicit Entered(VerbsChannel& channel);
+        Entered(const Entered&) = delete;
+        Entered& operator=(const Entered&) = delete;
+        ~Entered();
+
+    private:
+        VerbsChannel& channel_;
+        ForeignCalls scope_;
+        std::lock_guard<os::Lock> hold_;
     };
 
-    // These need the hub locked.
-    Failure open(rdma_cm_id& id);
-    void adopt(CmId id);
-    void on_cm_event(const rdma_cm_event& event) override;
-    void on_completion_event(const ibv_cq& queue) override;
+    // A Read or a Write, from its start until its owner has seen the end. Each piece is registered
+    // while the one before is on the wire.
+    struct Transfer {
+        std::array<Registration, SendWindow::most_pieces> registrations;
+        std::array<std::uint64_t, SendWindow::most_pieces> numbers{};
+        std::size_t posted = 0, done = 0, seen = 0;  // pieces
+        std::size_t bytes = 0;
+
+        [[nodiscard]] bool under_way() const { return done < posted; }
+    };
+    struct Receive {
+        std::byte* buffer = nullptr;
+        std::uint32_t length = 0;
+        bool large = false;
+    };
+    struct Request {
+        ibv_send_wr request;
+        std::array<ibv_sge, 2> entries;
+    };
+
+    std::byte* take_block() override;
+    void give_back(std::byte* block) override { pool_->give_back(block); }
+    std::byte* keep_message() override;
+    bool use_large_receives(bool on) override { return std::exchange(large_receives_, on); }
+    [[nodiscard]] bool last_receive_is_large() const override {
+        return receives_[(released_ - 1) % Kit::receives].large;
+    }
+    [[nodiscard]] bool has_blocks() const override { return !disconnected_ && !pool_->empty(); }
+    void trim() override;
+
+    // These make system calls, so they leave `lock_` free meanwhile.
+    Registration register_buffer(ConstBytes buffer, unsigned access);
+    void unregister(Registration& registration);
+    void start(Transfer& transfer, ibv_wr_opcode opcode, ConstBytes local, const Region& remote);
+    Completion finish(Transfer& transfer);
 
     // The rest need `lock_`.
-    [[nodiscard]] Bytes receive_buffer(std::uint64_t number) const;
-    void post_receive(std::uint64_t number);
-    std::uint64_t submit(ibv_send_wr& request, std::size_t ring_bytes);
-    std::uint64_t submit_transfer(ibv_wr_opcode opcode, const ibv_mr& local, std::uint64_t address,
-                                  std::uint32_t key);
-    Registration register_buffer(ConstBytes buffer, unsigned access);
+    void post_receive(std::uint64_t number, std::byte* block);
+    Request& add_request(ibv_wr_opcode opcode, ConstBytes local, std::uint32_t key);
+    std::uint64_t seal(Request& added, std::size_t ring_bytes);
+    std::uint64_t submit_transfer(ibv_wr_opcode opcode, ConstBytes local, std::uint32_t key,
+                                  const Region& remote);
+    void submit();
     void reap_receives();
     void reap_sends();
-    void arm_queues(QueuePair::Armed received, QueuePair::Armed sent);
+    void arm_queues(Armed received, Armed sent);
+    Instant moderate_events(Instant now);
+    void watch_path(Instant now, bool expects_word);
     void fail();
 
-    Completion finish(Transfer& transfer);
-    void linger();
-
-    const unsigned ordering_;
     const Origin origin_;
-    std::shared_ptr<Device> device_;
-    os::MemoryCharge charge_;
-    os::Mapping buffers_;  // the send ring, then the private buffers
-    Registration buffers_registration_;
-    CmId id_;
-
-    // has_news() and the hub's events come without the owner's lock.
-    os::Lock lock_;
-    QueuePair pair_;
-    bool failed_ = false;
+    const Duration patience_;
+    KitLoan kit_;  // null once the device is lost, and the channel disconnected
+    const std::shared_ptr<BlockPool> pool_;
+    const std::uint64_t events_before_;  // that the kit's queues had had
     bool disconnected_ = false;
-    std::uint64_t wakeups_ = 0;
+    bool unchecked_ = false;
+
+    // has_news() comes without the owner's lock.
+    os::Lock lock_;
+    bool failed_ = false;
     std::uint64_t receiver_not_ready_ = 0;
 
     std::uint64_t arrived_ = 0;
     std::uint64_t released_ = 0;
-    std::array<std::uint32_t, most_receives> lengths_{};
+    std::array<Receive, Kit::receives> receives_{};
+    bool large_receives_ = false;
 
     SendWindow window_;
     std::byte* reserved_ = nullptr;
-    std::array<std::byte, most_inline_bytes> inline_message_{};
+    std::array<Request, 8> chain_{};  // that waits for the doorbell
+    std::size_t chained_ = 0;
     bool insists_ = false;
+    bool solicits_ = false;
     bool wants_room_ = false;
     bool room_came_ = false;
-    std::optional<std::uint64_t> last_awaited_;
 
     Transfer read_;
     Transfer write_;
     std::array<std::array<Registration, most_readable>, 2> exposed_;  // by access; the oldest first
     std::size_t too_large_to_pin_ = 0;
 
+    bool has_sleeper_ = false;  // arm() has been called since the last event
+    bool has_spinner_ = false;  // has_news() has, since the last tend()
+    std::uint64_t events_tended_ = 0;
+    unsigned events_in_burst_ = 0;
+    Instant last_event_{};
+    std::optional<Instant> muted_until_;
+
     std::optional<Region> peer_beacon_;
     std::optional<std::uint64_t> probe_;
-    bool probe_answered_ = false;
     Instant probe_time_ = never;  // when the next is due, or the present one has failed
     std::uint64_t traffic_at_probe_ = 0;
+    std::uint64_t signs_of_life_ = 0, signs_seen_ = 0;
 
     std::array<std::atomic<std::uint32_t>, 2> futexes_{};
 };

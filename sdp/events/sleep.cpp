@@ -110,9 +110,16 @@ long sleep_in_epoll(int epoll_fd, std::span<epoll_event> events, Instant until,
         if (count != -ENOSYS && count != -EPERM) return count;
         has_epoll_pwait2.store(false, std::memory_order_relaxed);
     }
-    pollfd set{.fd = epoll_fd, .events = POLLIN, .revents = 0};
-    const long ready = sleep_in_poll({&set, 1}, until, mask);
-    if (ready <= 0) return ready;
+    pollfd nothing{.fd = -1, .events = 0, .revents = 0};
+    return sleep_in_epoll(epoll_fd, events, nothing, until, mask);
+}
+
+long sleep_in_epoll(int epoll_fd, std::span<epoll_event> events, pollfd& beside, Instant until,
+                    const sigset_t* mask) {
+    std::array fds{pollfd{.fd = epoll_fd, .events = POLLIN, .revents = 0}, beside};
+    const long ready = sleep_in_poll({fds.data(), beside.fd < 0 ? 1U : 2U}, until, mask);
+    beside = fds[1];
+    if (ready <= 0 || fds[0].revents == 0) return std::min(ready, 0L);
     return os::sys(SYS_epoll_pwait, epoll_fd, events.data(), events.size(), 0, nullptr, 0);
 }
 

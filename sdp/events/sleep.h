@@ -20,6 +20,9 @@ long sleep_on_futex(std::atomic<std::uint32_t>& word, std::uint32_t expected, In
 long sleep_in_poll(std::span<pollfd> fds, Instant until, const sigset_t* mask);
 long sleep_in_epoll(int epoll_fd, std::span<epoll_event> events, Instant until,
                     const sigset_t* mask);
+// The same, which `beside` ends too.
+long sleep_in_epoll(int epoll_fd, std::span<epoll_event> events, pollfd& beside, Instant until,
+                    const sigset_t* mask);
 
 // A bell for the length of one wait. A few are kept for the next.
 class BorrowedBell {

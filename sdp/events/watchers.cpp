@@ -4,10 +4,12 @@
 #include <poll.h>
 
 #include "sdp/runtime/runtime.h"
+#include "sdp/runtime/thread_state.h"
 
 namespace sdp {
 
 void Sleeper::notify() {
+    if (bell != 0 && bell == this_thread.hushed_bell) return;
     if (futex == nullptr) return static_cast<void>(os::Bell::ring(bell, os::Bell::no_cookie));
     futex->fetch_add(1);
     os::futex_wake_all(*futex);

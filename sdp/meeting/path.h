@@ -12,6 +12,9 @@ namespace sdp {
 namespace fabric::shm {
 class ShmChannel;
 }
+namespace fabric::verbs {
+class EventLine;
+}
 
 class Path {
 public:
@@ -38,12 +41,16 @@ public:
     }
     // Saves the peer the ring, if it has not rung yet.
     virtual void disarm(unsigned /*sides*/) {}
-    // To be called at each ring and timer for the connection.
-    virtual void tend() {}
+    // To be called at each ring and timer for the connection, before its stream's step.
+    virtual void tend(bool /*expects_word*/) {}
+    // Whether tend() must come at the next tick, even if no word is expected.
+    [[nodiscard]] virtual bool wants_tick() const { return false; }
 
     std::unique_ptr<fabric::Channel> channel;
     // The same, if the short cut for small messages can use it.
     fabric::shm::ShmChannel* short_cut = nullptr;
+    // Where its events arrive, if they come from a device. It outlives the path.
+    fabric::verbs::EventLine* line = nullptr;
     tcp::FourTuple ends;
     FabricKind kind = FabricKind::none;
     Reason if_channel_fails = Reason::peer_left;

@@ -1,4 +1,5 @@
-// Decides when a host may be dialled: a few times at once, and rarely while that keeps failing.
+// Decides when a client's host may be dialled: a few times at once, and rarely while that keeps
+// failing.
 #pragma once
 
 #include <algorithm>
@@ -10,10 +11,16 @@
 
 namespace sdp {
 
-// It remembers only the hosts that were dialled last. The owner serialises calls.
+// Each of our services has its own account of a host, since NAT or a firewall may stand before one
+// alone. It remembers only those that were dialled last. The owner serialises calls.
 class HostBackoff {
 public:
-    using Host = decltype(tcp::Address::host);
+    struct Host {
+        decltype(tcp::Address::host) client{};
+        tcp::Address service{};  // what it connected to
+
+        bool operator==(const Host&) const = default;
+    };
 
     // More would only queue at the other host, until they timed out and counted as failures.
     static constexpr std::size_t most_at_once = 8;

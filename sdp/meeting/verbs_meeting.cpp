@@ -2,6 +2,7 @@
 // it. Four steps prove to each that the other holds the key; docs/rdma.md shows them.
 #include "sdp/meeting/verbs_meeting.h"
 
+#include <netinet/in.h>
 #include <sys/random.h>
 
 #include <new>
@@ -31,9 +32,9 @@ constexpr Duration listening_time = 120s;
 // The other end may not be busy yet. The pause grows fourfold, to 1.7 s in all.
 constexpr Duration first_redial = 5ms;
 constexpr unsigned most_dials = 6;
-constexpr Duration first_poll = 1ms;
 
-static_assert(sizeof(Handshake::Request) <= verbs::Connector::most_private_bytes);
+static_assert(sizeof(Handshake::Request) <= verbs::PrivateData::most);
+static_assert(sizeof(Handshake::Acceptance) <= verbs::PrivateData::most);
 
 constexpr std::size_t v4_offset = 12;
 
@@ -81,11 +82,46 @@ Reason reason_for(verbs::Failure failure) {
 constinit os::Lock backoff_lock;
 constinit os::Forever<HostBackoff> backoff;
 
+// On iWARP a listener is a TCP listener, which may share its port only with consenting sockets.
+class SharedPort {
+public:
+    explicit SharedPort(const MeetingHost& host)
+        : host_{host}, consented_{tcp::option<int>(host.fd(), SOL_SOCKET, SO_REUSEADDR) != 0} {
+        set(1);
+    }
+    SharedPort(const SharedPort&) = delete;
+    SharedPort& operator=(const SharedPort&) = delete;
+    ~SharedPort() { set(0); }
+
+private:
+    void set(int value) const {
+        if (!consented_) tcp::set_option(host_.fd(), SOL_SOCKET, SO_REUSEADDR, value);
+    }
+
+    const MeetingHost& host_;
+    const bool consented_;
+};
+
+verbs::Options options_for(const MeetingHost& host, const tcp::FourTuple& ends) {
+    constexpr int congestion_bits = 3;
+    const config::Settings& settings = host.settings();
+    const int traffic_class = ends.local.is_v4()
+                                  ? tcp::option<int>(host.fd(), IPPROTO_IP, IP_TOS)
+                                  : tcp::option<int>(host.fd(), IPPROTO_IPV6, IPV6_TCLASS);
+    // TCP's congestion notices are its own, and RoCE sets those bits by itself.
+    return {.cookie = host.cookie(),
+            .relaxed_ordering = settings.relaxed_ordering,
+            .timeout = static_cast<std::uint8_t>(settings.rdma_timeout),
+            .retries = static_cast<std::uint8_t>(settings.rdma_retries),
+            .traffic_class = static_cast<std::uint8_t>(traffic_class & ~congestion_bits)};
+}
+
 class VerbsPath final : public Path {
 public:
-    VerbsPath(std::unique_ptr<verbs::VerbsChannel> met, std::uint32_t cookie)
-        : verbs_{*met}, cookie_{cookie} {
+    VerbsPath(std::unique_ptr<verbs::VerbsChannel> met, const verbs::Options& options)
+        : verbs_{*met}, cookie_{options.cookie}, line_{options.line} {
         channel = std::move(met);
+        line = line_.get();
         kind = FabricKind::verbs;
         trusted = true;
     }
@@ -93,30 +129,36 @@ public:
     [[nodiscard]] Reason zero_copy_reason() const override {
         return verbs_.short_of_locked_memory() ? Reason::locked_memory : Reason::none;
     }
-    void tend() override { the_runtime->call_at(verbs_.watch_path(os::now()), cookie_); }
+    void tend(bool expects_word) override {
+        const Instant again = verbs_.tend(os::now(), expects_word);
+        if (std::exchange(timer_, again) != again) the_runtime->call_at(again, cookie_);
+    }
+    [[nodiscard]] bool wants_tick() const override { return verbs_.path_is_unchecked(); }
 
 private:
     verbs::VerbsChannel& verbs_;
     const std::uint32_t cookie_;
+    const std::shared_ptr<verbs::EventLine> line_;  // counts us among its users
+    Instant timer_ = never;
 };
 
 class VerbsMeeting final : public Meeting {
 public:
-    VerbsMeeting(const MeetingHost& host, const tcp::FourTuple& ends, const SharedKey& key)
+    VerbsMeeting(const MeetingHost& host, const tcp::FourTuple& ends, const SharedKey& key,
+                 verbs::Options options)
         : ends_{ends},
-          options_{.cookie = host.cookie(), .relaxed_ordering = host.settings().relaxed_ordering},
+          options_{std::move(options)},
           dials_{host.accepted()},
           handshake_{key, ends, dials_, host.settings().trust_fabric} {}
     ~VerbsMeeting() override {
         if (!turn_ends_) return;
         const std::lock_guard hold{backoff_lock};
-        backoff->return_turn(ends_.remote.host, *turn_ends_);
+        backoff->return_turn(dialled_host(), *turn_ends_);
     }
 
     // It keeps its own time, since an answer from another host may take long.
     Outcome step(MeetingHost& host, bool idle, bool /*last_chance*/) override try {
         const Instant now = os::now();
-        // Setting up a queue pair takes milliseconds, which no call of the application's should.
         // A call only asks for a turn; so a connection that has fallen idle takes none.
         if (idle && !runtime::ServiceThread::is_this_thread()) {
             os::Bell::ring(the_runtime->bell(), host.cookie());
@@ -132,7 +174,7 @@ public:
             if (const auto refusal = begin(host, now)) return {Kind::failed, *refusal};
         }
         Outcome outcome = connector_ ? connect(host, now) : Outcome{};
-        if (channel_ && outcome.kind == Kind::pending) outcome = confirm();
+        if (channel_ && outcome.kind == Kind::pending) outcome = confirm(now);
         if (outcome.kind == Kind::pending && now >= alarm_)
             outcome = {Kind::failed, Reason::no_peer};
         if (outcome.kind != Kind::pending) remember(outcome, now);
@@ -144,16 +186,20 @@ public:
     [[nodiscard]] bool by_rdma() const override { return true; }
 
 private:
+    [[nodiscard]] HostBackoff::Host dialled_host() const {
+        return {ends_.remote.host, ends_.local};
+    }
+
     void set_alarm(Instant when) {
         alarm_ = when;
-        the_runtime->call_at(when, static_cast<std::uint32_t>(options_.cookie));
+        the_runtime->call_at(when, options_.cookie);
     }
 
     std::optional<Reason> await_turn(Instant now) {
         if (!dials_ || turn_ends_) return std::nullopt;
         const std::lock_guard hold{backoff_lock};
         const Instant ends = now + 2 * patience;
-        const std::optional<Reason> reason = backoff->take_turn(ends_.remote.host, now, ends);
+        const std::optional<Reason> reason = backoff->take_turn(dialled_host(), now, ends);
         if (!reason) turn_ends_ = ends;
         return reason;
     }
@@ -165,31 +211,28 @@ private:
         }
         handshake_.set_nonce(nonce);
         connector_.emplace(options_);
-        next_poll_ = {};
         const verbs::Address local = to_rdma(ends_.local, ends_.scope);
         if (dials_) {
             ++dialled_;
             connector_->dial(local, to_rdma(ends_.remote, ends_.scope),
                              Handshake::bytes_of(handshake_.request()));
         } else {
-            connector_->listen(local, host.fd());
+            shared_port_.emplace(host);
+            connector_->listen(local);
         }
         set_alarm(now + (dials_ ? patience : listening_time));
         return std::nullopt;
     }
 
     Outcome connect(MeetingHost& host, Instant now) {
+        if (connector_->busy()) return {};
+        shared_port_.reset();
         State state = connector_->step();
         for (; state == State::requested; state = connector_->step()) {
             const Reason refusal = answer(host, now);
             if (refusal != Reason::none) return {Kind::failed, refusal};
         }
         if (state == State::failed) return after_failure(connector_->failure(), now);
-        if (connector_->needs_polling() && now >= next_poll_) {
-            // As long again as the dial has taken so far.
-            next_poll_ = now + first_poll + (now - (alarm_ - patience));
-            the_runtime->call_at(next_poll_, static_cast<std::uint32_t>(options_.cookie));
-        }
         if (state != State::connected) return {};
         Outcome outcome = dials_ ? check_acceptance(host) : Outcome{};
         if (!dials_) channel_ = connector_->take();
@@ -245,10 +288,12 @@ private:
         if (space.empty()) return;  // the channel is broken, which confirm() finds
         std::memcpy(space.data(), &message, sizeof message);
         channel_->insist_on_next();
+        channel_->solicit_next();
         channel_->post(sizeof message, 0, fabric::both_sides);
     }
 
-    Outcome confirm() {
+    Outcome confirm(Instant now) {
+        the_runtime->call_at(channel_->tend(now, false), options_.cookie);
         const ConstBytes arrived = channel_->receive().bytes;
         if (arrived.empty()) {
             return channel_->broken() ? Outcome{Kind::failed, Reason::no_peer} : Outcome{};
@@ -260,22 +305,20 @@ private:
         if (!dials_) send_confirmation(genuine);
         if (!genuine) return {Kind::failed, Reason::wrong_key};
         channel_->set_peer_beacon(handshake_.peer_beacon());
-        auto path = std::make_unique<VerbsPath>(std::move(channel_),
-                                                static_cast<std::uint32_t>(options_.cookie));
+        auto path = std::make_unique<VerbsPath>(std::move(channel_), options_);
         path->ends = ends_;
         path->speaks_first = !dials_;
-        path->tend();
         return {Kind::met, Reason::none, std::move(path)};
     }
 
     void remember(const Outcome& outcome, Instant now) const {
         const std::lock_guard hold{backoff_lock};
-        if (outcome.kind == Kind::met) return backoff->succeeded(ends_.remote.host);
+        if (outcome.kind == Kind::met) return backoff->succeeded(dialled_host());
         // What we lack ourselves is not the host's doing.
         const bool from_afar = outcome.reason == Reason::no_peer ||
                                outcome.reason == Reason::no_rdma ||
                                outcome.reason == Reason::wrong_key;
-        if (from_afar && dials_) backoff->failed(ends_.remote.host, outcome.reason, now);
+        if (from_afar && dials_) backoff->failed(dialled_host(), outcome.reason, now);
     }
 
     const tcp::FourTuple ends_;
@@ -284,8 +327,8 @@ private:
     Handshake handshake_;
     std::optional<Instant> turn_ends_;
     unsigned dialled_ = 0;
-    Instant next_poll_{};
     Instant alarm_{};  // when to begin, or begin again; once under way, the deadline
+    std::optional<SharedPort> shared_port_;  // until the listener is there
     std::optional<verbs::Connector> connector_;
     std::unique_ptr<verbs::VerbsChannel> channel_;
 };
@@ -301,13 +344,14 @@ std::unique_ptr<Meeting> begin_verbs_meeting(const MeetingHost& host, const tcp:
     reason = Reason::no_key;
     const std::optional<SharedKey> key = read_key(process::configuration().key_file().c_str());
     if (!key && !host.settings().trust_fabric) return nullptr;
-    const verbs::Failure failure = verbs_service::start();
+    verbs::Options options = options_for(host, ends);
+    verbs::Failure failure = verbs_service::start();
+    if (failure == verbs::Failure::none)
+        failure = verbs::Hub::get().prepare(to_rdma(ends.local, ends.scope), options.line);
     reason = reason_for(failure);
     if (failure != verbs::Failure::none) return nullptr;
-    if (verbs_service::is_new_address(ends.local.host)) {
-        verbs::Connector::open_device(to_rdma(ends.local, ends.scope));
-    }
-    return std::make_unique<VerbsMeeting>(host, ends, key.value_or(SharedKey{}));
+    return std::make_unique<VerbsMeeting>(host, ends, key.value_or(SharedKey{}),
+                                          std::move(options));
 } catch (const std::bad_alloc&) {
     reason = Reason::no_resources;
     return nullptr;

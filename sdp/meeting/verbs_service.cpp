@@ -5,13 +5,12 @@
 #include <sys/stat.h>
 
 #include <new>
-#include <optional>
-#include <set>
 
 #include "fabric/verbs/hub.h"
 #include "os/forever.h"
 #include "sdp/runtime/fork.h"
 #include "sdp/runtime/runtime.h"
+#include "sdp/runtime/thread_state.h"
 
 namespace sdp::verbs_service {
 namespace {
@@ -22,21 +21,20 @@ using fabric::verbs::Hub;
 struct State {
     os::Lock lock;
     bool watches_hub = false;
-    std::optional<std::set<decltype(tcp::Address::host)>> addresses;
     std::atomic<bool> barred{false};
 };
 constinit os::Forever<State> state;
 
 void on_hub_events() {
-    std::array<std::uint64_t, 32> cookies{};
-    for (const std::uint64_t cookie : Hub::get().dispatch(cookies)) {
-        runtime::client.on_ring(static_cast<std::uint32_t>(cookie));
-    }
+    // The crew's threads take after the one that hires them, and must block every signal.
+    const bool may_hire = runtime::ServiceThread::is_this_thread();
+    std::array<std::uint32_t, 32> cookies{};
+    for (const std::uint32_t cookie : Hub::get().dispatch(cookies, may_hire))
+        runtime::client.on_ring(cookie);
 }
 
 SDP_FORK_PART(part, runtime::Rank::rdma, Hub::before_fork, Hub::after_fork_in_parent, [] {
     Hub::after_fork_in_child();
-    // The set may be half changed.
     new (&*state) State;
 });
 
@@ -47,16 +45,21 @@ Failure start() {
     if (failure != Failure::none) return failure;
     if (!the_runtime->start() || the_runtime->threadless()) return Failure::no_resources;
     const std::lock_guard hold{state->lock};
-    if (!state->addresses) state->addresses.emplace();
     if (!state->watches_hub) {
+        // What rdma-core asks of libc there is not the application's.
+        fabric::verbs::Crew::on_thread_start = [] { this_thread.inside = true; };
         state->watches_hub = the_runtime->watch_descriptor(Hub::get().fd(), on_hub_events);
     }
     return state->watches_hub ? Failure::none : Failure::no_resources;
 }
 
-bool is_new_address(const decltype(tcp::Address::host)& host) {
-    const std::lock_guard hold{state->lock};
-    return state->addresses->insert(host).second;
+void await_crew() {
+    if (!in_use()) return;
+    const Instant until = os::now() + std::chrono::seconds{1};
+    const timespec nap = os::to_timespec(std::chrono::milliseconds{1});
+    // The last nap lets the kernel stop counting the thread.
+    for (bool idle = false; !idle && os::now() < until; os::sys(SYS_nanosleep, &nap, nullptr))
+        idle = Hub::get().crew_is_idle();
 }
 
 bool before_credentials_change() {

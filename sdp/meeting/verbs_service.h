@@ -4,14 +4,13 @@
 #include <cstdint>
 
 #include "fabric/verbs/device.h"
-#include "sdp/kernel/tcp.h"
 
 namespace sdp::verbs_service {
 
 // Opens the hub and starts the runtime, if that is still to do.
 fabric::verbs::Failure start();
-// True once for each address of this host's.
-bool is_new_address(const decltype(tcp::Address::host)& host);
+// Once the runtime has stopped: gives the set-up threads a second to end.
+void await_crew();
 // The kernel takes RDMA commands only under the very credentials with which a handle was opened,
 // and after a change each thread has its own. Says whether the process is done with RDMA from now.
 bool before_credentials_change();

@@ -159,6 +159,7 @@ void EpollRoster::clear() {
     rouse_dozers();
     const std::lock_guard hold{inbox_lock_};
     bells_.close();
+    line = nullptr;
     stand_in.close();
 }
 
@@ -175,6 +176,7 @@ void EpollRoster::after_fork_in_child() {
     hot_ = inbox_ = {};
     dozing_ = batch_ = 0;
     tokens = sleepers = 0;
+    line = nullptr;
     has_mail_ = any_hot_ = false;
 }
 

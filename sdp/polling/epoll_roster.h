@@ -85,6 +85,8 @@ public:
     std::atomic<int> sleepers{0};
     std::atomic<std::uint32_t> waits{0};
     std::atomic<std::uint32_t> spin_us{0};
+    // Of the socket on RDMA that was last armed. A thread's sockets mostly share one.
+    std::atomic<fabric::verbs::EventLine*> line{nullptr};
     std::atomic<bool> crowded{false};  // the last wait filled its array
     std::atomic<bool> nested{false};   // its descriptor must be readable whenever it has events
 

@@ -1,6 +1,7 @@
 // Gathering our events and the kernel's, for the wait loop.
 #include "sdp/polling/epoll_wait.h"
 
+#include "sdp/events/line_sleep.h"
 #include "sdp/events/sleep.h"
 #include "sdp/runtime/thread_state.h"
 
@@ -36,6 +37,8 @@ struct EpollWaiter {
     }
 
     void sleep() {
+        BorrowedLine line{roster.tokens > 0 ? roster.line.load() : nullptr};
+        pollfd device = line ? line.entry() : pollfd{};
         {
             ++roster.sleepers;
             struct Asleep {
@@ -43,9 +46,12 @@ struct EpollWaiter {
                 ~Asleep() { end_kernel_wait(roster); }
             } const asleep{roster};
             if (roster.busy()) return;
-            count = with_fd(
-                [&](int fd) { return sleep_in_epoll(fd, events, timeout.deadline(), mask); });
+            count = with_fd([&](int fd) {
+                return line ? sleep_in_epoll(fd, events, device, timeout.deadline(), mask)
+                            : sleep_in_epoll(fd, events, timeout.deadline(), mask);
+            });
         }
+        if (device.revents != 0) line.hear(0);
         if (count > 0) count = static_cast<long>(roster.filter(events.first(found())));
     }
 

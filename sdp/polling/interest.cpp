@@ -220,6 +220,7 @@ Interest::Verdict Interest::examine(std::uint32_t wait, bool arm_if_idle, bool c
         batch = std::exchange(lively_, false) ? dozers : 0;
         bell = roster_.bell_for(connection_.cookie());
         arm(connection_, *this, events_);
+        if (auto* line = line_of(connection_)) roster_.line = line;
         events = pending(now);
         follow_tcp_room();
     }

@@ -2,6 +2,7 @@
 #include "sdp/polling/poll_call.h"
 
 #include "os/side_stack.h"
+#include "sdp/events/line_sleep.h"
 #include "sdp/runtime/runtime.h"
 #include "sdp/runtime/thread_state.h"
 #include "sdp/socket/hand_back.h"
@@ -12,6 +13,7 @@ namespace sdp {
 bool PollCall::begin(std::span<pollfd> fds, std::size_t sockets) {
     fds_ = fds;
     any_held_ = false;
+    line_ = nullptr;
     return sockets_.allocate(sockets);
 }
 
@@ -29,6 +31,7 @@ void PollCall::add(std::uint32_t index, Connection& connection) {
     longest_spin_ =
         std::max<Duration>(longest_spin_, std::chrono::microseconds{connection.settings().spin_us});
     any_held_ = true;
+    if (line_ == nullptr) line_ = line_of(connection);
 }
 
 void PollCall::end() {
@@ -149,7 +152,8 @@ bool PollCall::spin(Spin& spin) const {
 
 // The one side of one socket that the call waits for, if the kernel has no part in that.
 fabric::Side PollCall::lone_side() const {
-    if (fds_.size() != 1 || managed_ != 1 || kernel_[0].fd >= 0 || mask_ != nullptr)
+    if (fds_.size() != 1 || managed_ != 1 || kernel_[0].fd >= 0 || mask_ != nullptr ||
+        line_ != nullptr)
         return fabric::nobody;
     const bool for_room = (fds_[0].events & (POLLOUT | POLLWRNORM)) != 0;
     const bool for_bytes = (fds_[0].events & (POLLIN | POLLRDNORM)) != 0;
@@ -171,18 +175,27 @@ long PollCall::sleep_on_channel() {
                                                                                          : 0;
 }
 
+// The kernel takes no more entries than the descriptor limit, so an unused one is best.
+pollfd& PollCall::spare_entry(std::size_t& count) {
+    const std::span entries{kernel_.data(), count};
+    const auto unused =
+        std::ranges::find_if(entries, [](const pollfd& each) { return each.fd < 0; });
+    return unused != entries.end() ? *unused : kernel_[count++];
+}
+
 long PollCall::sleep_on_bell() {
-    // The kernel takes no more entries than the descriptor limit, so an unused one is best.
-    pollfd& ringing =
-        *std::ranges::find_if(for_kernel(), [](const pollfd& each) { return each.fd < 0; });
-    const bool extra = &ringing == &kernel_[fds_.size()];
+    constexpr pollfd unused{.fd = -1, .events = 0, .revents = 0};
+    std::size_t count = fds_.size();
+    pollfd& ringing = spare_entry(count);
     ringing = {.fd = bell_->fd(), .events = POLLIN, .revents = 0};
-    const long result =
-        sleep_in_poll({kernel_.data(), fds_.size() + (extra ? 1 : 0)}, timeout_->deadline(), mask_);
-    if (ringing.revents != 0) bell_->clear();
-    ringing = {.fd = -1, .events = 0, .revents = 0};
-    if (result != -EINVAL || !extra) return result;
-    bell_ = nullptr;
+    BorrowedLine line{line_};
+    pollfd* device = line ? &spare_entry(count) : nullptr;
+    if (line) *device = line.entry();
+    const long result = sleep_in_poll({kernel_.data(), count}, timeout_->deadline(), mask_);
+    if (std::exchange(ringing, unused).revents != 0) bell_->clear();
+    if (line && std::exchange(*device, unused).revents != 0) line.hear(bell_->id());
+    if (result != -EINVAL || count == fds_.size()) return result;
+    if (std::exchange(line_, nullptr) == nullptr) bell_ = nullptr;
     return 0;
 }
 
@@ -219,7 +232,7 @@ void PollCall::sleep() {
 
 long PollCall::wait(Timeout& timeout, const sigset_t* mask) {
     pthread_testcancel();
-    if (!kernel_.allocate(fds_.size() + 1)) return -ENOMEM;
+    if (!kernel_.allocate(fds_.size() + 2)) return -ENOMEM;
     std::ranges::transform(fds_, kernel_.data(), [](const pollfd& each) {
         return pollfd{.fd = each.fd, .events = each.events, .revents = 0};
     });

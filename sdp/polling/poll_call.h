@@ -66,6 +66,7 @@ private:
     [[nodiscard]] std::span<pollfd> for_kernel() const { return {kernel_.data(), fds_.size()}; }
     [[nodiscard]] fabric::Side lone_side() const;
     long sleep_on_channel();
+    pollfd& spare_entry(std::size_t& count);
     long sleep_on_bell();
     long sleep_without_bell();
     long ask_kernel(long ready);
@@ -80,6 +81,7 @@ private:
     Duration longest_spin_{};
     std::optional<BorrowedBell> borrowed_;
     os::Bell* bell_ = nullptr;
+    fabric::verbs::EventLine* line_ = nullptr;  // of one of its sockets on RDMA
     std::uint64_t batch_ = 0;
     // Set if the next sleep is on the channel's own futex, which costs both ends far less.
     struct OnChannel {

@@ -34,6 +34,7 @@ struct ThreadState {
     bool maybe_vforked = false;             // a child that shares our memory also shares this
     bool is_service_thread = false;
     std::uint32_t vain_calls = 0;
+    std::uint64_t hushed_bell = 0;  // its own, while it does the work that would ring that
     WaitHabit reading, writing, transferring, polling;
 
     std::atomic<std::uint64_t> blocked{0};  // the parked signals that the program had not blocked

@@ -1,6 +1,7 @@
 // Spinning and sleeping in a blocking call.
 #include "sdp/socket/call_wait.h"
 
+#include "sdp/events/line_sleep.h"
 #include "sdp/runtime/limits.h"
 #include "sdp/runtime/runtime.h"
 #include "sdp/runtime/thread_state.h"
@@ -74,17 +75,25 @@ bool CallWait::kernel_announces_all() const {
            connection_.offload->stream.inbound().in_kernel();
 }
 
+void CallWait::arm_bell(const os::Bell& bell) {
+    if (!std::exchange(listed_, true)) connection_.watchers.add(sleeper_);
+    sleeper_.bell = bell.id();
+    connection_.watchers.arm(sleeper_, side_ == fabric::readers ? POLLIN : POLLOUT, false);
+}
+
 void CallWait::arm() {
     futex_value_.reset();
-    if (on_futex()) {
+    sleeper_.armed = fabric::nobody;
+    // A futex cannot be waited on together with a device.
+    const bool needs_bell =
+        on_futex() ? line_of(connection_) != nullptr && !os::exceeds_descriptor_limit(2)
+                   : what_ == For::tcp && !kernel_announces_all();
+    if (const os::Bell* bell = needs_bell ? bell_.get() : nullptr) {
+        arm_bell(*bell);
+    } else if (on_futex()) {
         fabric::Channel& channel = *connection_.offload->path->channel;
         futex_value_ = channel.futex(side_).load();
         channel.arm(side_, 0);
-    } else if (const os::Bell* bell =
-                   what_ == For::tcp && !kernel_announces_all() ? bell_.get() : nullptr) {
-        if (!std::exchange(listed_, true)) connection_.watchers.add(sleeper_);
-        sleeper_.bell = bell->id();
-        sdp::arm(connection_, sleeper_, POLLIN);
     }
 }
 
@@ -104,7 +113,8 @@ void CallWait::sleep() {
     hold();
     if (what_ != For::buffer && turns_out_nonblocking()) return;
     if (what_ == For::tcp) return sleep_on_tcp();
-    if (futex_value_ && on_futex()) return sleep_on_channel();
+    const bool awaits_line = sleeper_.armed != fabric::nobody && line_of(connection_) != nullptr;
+    if ((futex_value_ || awaits_line) && on_futex()) return sleep_on_channel();
     if (on_futex()) return;
     const os::Unlocked unlocked{connection_.mutex};
     sleep_in_poll({}, naps_.next(until_), nullptr);
@@ -120,6 +130,7 @@ void CallWait::sleep_on_channel() {
         if (until >= buffer_deadline_ && !offload.stream.endpoint().custody().outlives_source())
             return offload.step(stream::event::FailOver{});
     }
+    if (!futex_value_) return sleep_on_line(offload.path->line, until);
     const Watchers::OnFutex asleep{connection_.watchers, side_};
     std::atomic<std::uint32_t>& word = offload.path->channel->futex(side_);
     const os::Unlocked unlocked{connection_.mutex};
@@ -129,6 +140,24 @@ void CallWait::sleep_on_channel() {
     // A handler that the library never saw installed. With no time-out, the kernel has already
     // applied SA_RESTART.
     if (result == -EINTR && !signal_parked() && until == deadline()) interrupted_ = true;
+}
+
+void CallWait::sleep_on_line(fabric::verbs::EventLine* line, Instant until) {
+    os::Bell& bell = *bell_.get();
+    {
+        const os::Unlocked unlocked{connection_.mutex};
+        BorrowedLine borrowed{line};
+        std::array fds{pollfd{.fd = bell.fd(), .events = POLLIN, .revents = 0}, borrowed.entry()};
+        timespec limit = os::to_timespec(until - os::now());
+        const long result = what_ == For::buffer
+                                ? os::sys(SYS_ppoll, fds.data(), fds.size(), &limit, nullptr, 0)
+                                : sleep_in_poll(fds, until, nullptr);
+        // The limit may have been lowered from outside.
+        if (result == -EINVAL) os::descriptor_limit();
+        if (fds[0].revents != 0) bell.clear();
+        if (fds[1].revents != 0) borrowed.hear(bell.id());
+    }
+    sleeper_.armed = fabric::nobody;
 }
 
 void CallWait::sleep_on_tcp() {

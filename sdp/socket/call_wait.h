@@ -74,7 +74,9 @@ private:
     }
     // Before each sleep. True if a relative had made the socket non-blocking before the first.
     bool turns_out_nonblocking();
+    void arm_bell(const os::Bell& bell);
     void sleep_on_channel();
+    void sleep_on_line(fabric::verbs::EventLine* line, Instant until);
     void sleep_on_tcp();
 
     const fabric::Side side_;

@@ -143,11 +143,17 @@ void Offload::weigh_evidence() {
     }
 }
 
+bool Offload::path_needs_watching() {
+    transfer::Endpoint& endpoint = stream.endpoint();
+    return path->line != nullptr && endpoint.fault() == transfer::Fault::none &&
+           (path->wants_tick() || endpoint.expects_word());
+}
+
 void Offload::publish() {
     transfer::Endpoint& endpoint = stream.endpoint();
     if (counters.count_bytes(endpoint, path->channel->counters()))
         counters.update(stream, *path, connection_.fd());
-    if (next_tick_ == never && endpoint.wants_trim()) [[unlikely]]
+    if (next_tick_ == never && (endpoint.wants_trim() || path_needs_watching())) [[unlikely]]
         request_tick();
     if (std::exchange(events_seen_, endpoint.events()) != endpoint.events())
         connection_.watchers.pass_on_news();

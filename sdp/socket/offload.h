@@ -39,6 +39,7 @@ public:
         return found;
     }
     stream::Readiness readiness(std::uint32_t wanted);
+    void tend_path() { path->tend(stream.endpoint().expects_word()); }
     void on_timer();
     // After a call has moved bytes.
     [[gnu::always_inline]] void note(Activity& activity) {
@@ -81,6 +82,7 @@ private:
     void spill(Reason reason);
     void follow_proof();
     void weigh_evidence();
+    bool path_needs_watching();
     void publish();
     void stamp(Activity& activity);
     void request_tick();

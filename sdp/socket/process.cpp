@@ -31,7 +31,7 @@ void on_ring(Connection& connection) {
         hand_back::begin(connection, stream::Cause::moving);
         offload->step(event::Deadline{os::now() + hand_back_deadline});
     }
-    offload->path->tend();
+    offload->tend_path();
     offload->step(event::News{});
     connection.watchers.wake(fabric::both_sides);
 }
@@ -39,7 +39,7 @@ void on_ring(Connection& connection) {
 void on_timer(Connection& connection) {
     if (connection.meeting) meet::step(connection, true);
     if (!connection.offload) return;
-    connection.offload->path->tend();
+    connection.offload->tend_path();
     connection.offload->on_timer();
     // Tending may have taken in what a sleeper was waiting for.
     connection.watchers.pass_on_news();
@@ -80,6 +80,7 @@ bool put_meetings_off() {
 void retire(Grounds reason) {
     pin_all_for_good(reason);
     the_runtime->stop();
+    verbs_service::await_crew();
     kept_segments::drop_all();
 }
 

@@ -22,6 +22,11 @@ inline std::uint32_t kernel_events_of(const Connection& connection, std::uint32_
     return connection.offload ? connection.offload->stream.kernel_events() & wanted : wanted;
 }
 
+// Null unless a device announces its messages.
+inline fabric::verbs::EventLine* line_of(const Connection& connection) {
+    return connection.offload ? connection.offload->path->line : nullptr;
+}
+
 // As Watchers::arm.
 inline void arm(Connection& connection, Watcher& watcher, std::uint32_t wanted) {
     Offload* offload = connection.offload.get();

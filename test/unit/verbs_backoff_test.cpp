@@ -10,8 +10,9 @@ using sdp::Reason;
 
 namespace {
 
-constexpr HostBackoff::Host host{1};
-constexpr HostBackoff::Host other_host{2};
+constexpr HostBackoff::Host host{.client = {1}};
+constexpr HostBackoff::Host other_host{.client = {2}};
+constexpr HostBackoff::Host other_service{.client = {1}, .service = {.port = {0, 80}}};
 
 std::optional<Reason> refusal(HostBackoff& backoff, const HostBackoff::Host& whom, Instant now) {
     const std::optional<Reason> reason = backoff.take_turn(whom, now, now + 1h);
@@ -33,6 +34,7 @@ TEST_CASE("repeated failures pause meetings with that host, for longer each time
         backoff.failed(host, Reason::no_peer, now + 1ms);  // was already under way
         CHECK(refusal(backoff, host, now + pause - 1ms) == Reason::wrong_key);
         CHECK_FALSE(refusal(backoff, other_host, now));
+        CHECK_FALSE(refusal(backoff, other_service, now));
         now += pause;
         CHECK_FALSE(refusal(backoff, host, now));
     }

@@ -1,59 +1,14 @@
 // The rules that only the verbs fabric has. They need an RDMA device, so they run only when named.
-#include <algorithm>
-#include <thread>
-
-#include "test/sim/verbs_pair.h"
-#include "test/support/catch.h"
+#include "test/sim/random.h"
+#include "test/support/seed.h"
+#include "test/unit/verbs_steps.h"
 
 namespace {
 
 using namespace sdp;
-using namespace std::chrono_literals;
-using fabric::Access;
-using fabric::Channel;
+using namespace sdp::verbs_steps;
+using fabric::verbs::Kit;
 using fabric::verbs::VerbsChannel;
-using Status = fabric::Completion::Status;
-
-template <class Condition>
-bool eventually(Condition holds) {
-    for (const Instant deadline = os::now() + 30s; !holds(); std::this_thread::yield()) {
-        if (os::now() >= deadline) return false;
-    }
-    return true;
-}
-
-bool cookie_comes(std::uint64_t cookie, Duration longest) {
-    for (const Instant deadline = os::now() + longest; os::now() < deadline;) {
-        if (std::ranges::count(sim::await_rdma_events(deadline - os::now()), cookie) > 0)
-            return true;
-    }
-    return false;
-}
-
-bool try_send(Channel& channel, std::size_t header, std::size_t payload, std::byte filling) {
-    const Bytes space = channel.reserve(header, payload);
-    if (space.empty()) return false;
-    std::ranges::fill(space, filling);
-    channel.post(header, payload, fabric::readers);
-    return true;
-}
-
-// Returns how the peer's Read or Write of the whole region ended.
-Status reach(Channel& peer, const fabric::Region& region, Access access, Bytes local) {
-    if (access == Access::remote_read) {
-        peer.start_read(region, 0, local, false);
-    } else {
-        peer.start_write(region, local, false);
-    }
-    Status status = Status::pending;
-    REQUIRE(eventually([&] {
-        sim::await_rdma_events({});
-        peer.receive();
-        status = (access == Access::remote_read ? peer.poll_read() : peer.poll_write()).status;
-        return status != Status::pending;
-    }));
-    return status;
-}
 
 // Sends `count` messages as fast as the peer's posted receives allow, and checks what arrives.
 void burst(sim::VerbsPair& pair, unsigned count, std::size_t size) {
@@ -91,7 +46,7 @@ TEST_CASE("a burst of small sends goes inline and is rarely signalled", "[.verbs
 }
 
 TEST_CASE("the send ring is reused only once the device is done with it", "[.verbs]") {
-    for (const std::size_t size : {3000UL, VerbsChannel::message_bytes}) {
+    for (const std::size_t size : {700UL, Kit::message_bytes}) {
         sim::VerbsPair pair;
         burst(pair, 500, size);
         CHECK(pair.end(0).counters().inline_sends == 0);
@@ -108,6 +63,7 @@ TEST_CASE("a lone transfer is signalled, and wakes whoever sleeps on it", "[.ver
     CHECK(pair.end(0).has_news(fabric::writers));
     CHECK(pair.end(0).poll_write().status == Status::done);
     CHECK(pair.end(0).counters().signalled == 1);
+    pair.end(0).tend(os::now(), false);
     CHECK(pair.end(0).counters().wakeups == 1);
 }
 
@@ -119,13 +75,14 @@ TEST_CASE("a later Send's completion is not taken for a Read's", "[.verbs]") {
     for (int round = 0; round < 20; ++round) {
         std::vector<std::byte> local(size);
         pair.end(0).start_read(region, 0, local, false);
-        REQUIRE(try_send(pair.end(0), 0, VerbsChannel::message_bytes, {}));
+        REQUIRE(try_send(pair.end(0), 0, Kit::message_bytes, {}));
         REQUIRE(eventually([&] { return pair.end(0).poll_read().status == Status::done; }));
         REQUIRE((local == remote));
     }
 }
 
-TEST_CASE("payload wakes only an end that has armed, and other messages always do", "[.verbs]") {
+TEST_CASE("payload wakes only an end that has armed, and a solicited message always does",
+          "[.verbs]") {
     sim::VerbsPair pair;
     REQUIRE(try_send(pair.end(0), 16, 1, {}));
     REQUIRE(eventually([&] { return pair.end(1).has_news(fabric::readers); }));
@@ -133,6 +90,7 @@ TEST_CASE("payload wakes only an end that has armed, and other messages always d
     if (const char* provider = std::getenv("LAB_PROVIDER"); provider && provider[0] == 'r') {
         CHECK_FALSE(cookie_comes(1, 100ms));
     }
+    pair.end(0).solicit_next();
     REQUIRE(try_send(pair.end(0), 16, 0, {}));
     CHECK(cookie_comes(1, 30s));
     pair.end(1).arm(fabric::readers, 0);
@@ -163,11 +121,7 @@ TEST_CASE("a key opens exactly its buffer, one way, until it is revoked", "[.ver
             }
             // On iWARP a Write completes when it leaves, so only the channel's end tells.
             reach(pair.end(0), region, tried, {local.data(), 1});
-            CHECK(eventually([&] {
-                sim::await_rdma_events(1ms);
-                pair.end(0).receive();
-                return pair.end(0).broken();
-            }));
+            CHECK(breaks(pair.end(0)));
             CHECK(std::ranges::count(remote, theirs) == size + 1);
             CHECK(std::ranges::count(local, ours) == size + 1);
         }
@@ -182,23 +136,73 @@ TEST_CASE("messages that came before the peer left still count", "[.verbs]") {
     pair.destroy(0);
     REQUIRE(eventually([&] { return !pair.end(1).receive().bytes.empty(); }));
     pair.end(1).release();
-    CHECK(eventually([&] {
-        sim::await_rdma_events(1ms);
-        return pair.end(1).receive().bytes.empty() && pair.end(1).broken();
-    }));
+    CHECK(breaks(pair.end(1)));
 }
 
-TEST_CASE("a path is probed once after traffic, and then left in peace", "[.verbs]") {
+TEST_CASE("two peers of one process cannot use each other's keys", "[.verbs]") {
+    constexpr std::byte theirs{1}, ours{2};
+    for (const Access access : {Access::remote_read, Access::remote_write}) {
+        CAPTURE(access);
+        std::vector<std::byte> remote(100, theirs), local(100, ours);
+        sim::VerbsPair meant;
+        sim::VerbsPair other{{.cookie = 2}};
+        const fabric::Region region = meant.end(1).expose(remote, access).value();
+        reach(other.end(0), region, access, local);
+        CHECK(breaks(other.end(0)));
+        CHECK(std::ranges::count(remote, theirs) == 100);
+        CHECK(std::ranges::count(local, ours) == 100);
+        REQUIRE(reach(meant.end(0), region, access, local) == Status::done);
+        CHECK(eventually([&] { return remote == local; }));
+    }
+}
+
+TEST_CASE("a long transfer goes in pieces, each registered by itself", "[.verbs]") {
+    constexpr std::size_t size = (3 << 20) + 5;
+    for (const Access access : {Access::remote_read, Access::remote_write}) {
+        sim::VerbsPair pair;
+        std::vector<std::byte> remote(size), local(size);
+        sim::Random{test_seed()}.fill(access == Access::remote_read ? remote : local);
+        const std::uint64_t before = pair.end(0).counters().registrations;
+        const fabric::Region region = pair.end(1).expose(remote, access).value();
+        REQUIRE(reach(pair.end(0), region, access, local) == Status::done);
+        CHECK(pair.end(0).counters().registrations == before + 4);
+        CHECK(eventually([&] { return remote == local; }));
+    }
+}
+
+TEST_CASE("a connection that follows a closed one has its memory, and works", "[.verbs]") {
+    for (int round = 0; round < 4; ++round) {
+        CAPTURE(round);
+        {
+            sim::VerbsPair pair;
+            burst(pair, 100, 700);
+            for (const unsigned end : {0U, 1U})
+                CHECK((round == 0 || pair.end(end).counters().registrations == 0));
+        }
+        do sim::await_rdma_events(20ms);
+        while (!fabric::verbs::Hub::get().crew_is_idle());
+    }
+}
+
+TEST_CASE("a path is probed once after traffic, and for as long as word is expected", "[.verbs]") {
     sim::VerbsPair pair;
     VerbsChannel& watcher = pair.end(1);
     watcher.set_peer_beacon(pair.end(0).beacon());
-    CHECK(watcher.watch_path(os::now()) == never);
-    REQUIRE(try_send(pair.end(0), 16, 1, {}));
-    REQUIRE(cookie_comes(1, 30s));
-    const Instant due = watcher.watch_path(os::now());
-    REQUIRE(due != never);
-    CHECK(watcher.watch_path(due) == due + VerbsChannel::probe_patience);
-    CHECK(eventually([&] { return watcher.watch_path(due) == never; }));
+    Instant now = os::now();
+    const auto probes_in_next_turn = [&](bool expects_word) {
+        const std::uint64_t before = watcher.counters().work_requests;
+        watcher.tend(now, expects_word);
+        watcher.tend(now += VerbsChannel::probe_interval, expects_word);
+        REQUIRE(eventually(
+            [&] { return watcher.receive().bytes.empty() && !watcher.path_is_unchecked(); }));
+        return watcher.counters().work_requests - before;
+    };
+    CHECK(probes_in_next_turn(false) == 0);
+    REQUIRE(carries(pair));
+    CHECK(watcher.path_is_unchecked());
+    CHECK(probes_in_next_turn(false) == 1);
+    CHECK(probes_in_next_turn(false) == 0);
+    CHECK(probes_in_next_turn(true) == 1);
+    CHECK(probes_in_next_turn(true) == 1);
     CHECK_FALSE(watcher.broken());
-    CHECK(watcher.counters().work_requests == 1);
 }

@@ -1,0 +1,34 @@
+// Borrowing a line, and passing on what it brings.
+#include "sdp/events/line_sleep.h"
+
+#include "fabric/verbs/event_line.h"
+#include "os/limits.h"
+#include "os/side_stack.h"
+#include "sdp/runtime/runtime.h"
+#include "sdp/runtime/thread_state.h"
+
+namespace sdp {
+
+void BorrowedLine::borrow(fabric::verbs::EventLine& line) {
+    // A handler has no stack for the runtime's work.
+    if (!in_signal_handler() && !os::exceeds_descriptor_limit(2) && line.borrow()) line_ = &line;
+}
+
+void BorrowedLine::give_back() { std::exchange(line_, nullptr)->give_back(); }
+
+pollfd BorrowedLine::entry() const {
+    return {.fd = line_ != nullptr ? line_->fd() : -1, .events = POLLIN, .revents = 0};
+}
+
+void BorrowedLine::hear(std::uint64_t own_bell) {
+    os::on_side_stack([this, own_bell] {
+        std::array<std::uint32_t, 64> room{};
+        const std::span<std::uint32_t> cookies = line_->take(room);
+        give_back();
+        this_thread.hushed_bell = own_bell;
+        for (const std::uint32_t cookie : cookies) runtime::client.on_ring(cookie);
+        this_thread.hushed_bell = 0;
+    });
+}
+
+}  // namespace sdp
