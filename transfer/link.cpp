@@ -94,7 +94,9 @@ void Link::send_blanks() {
 }
 
 bool Link::send_advert(Mid mid, const Body& body, ConstBytes payload) {
-    return queued_ == 0 && transmit(mid, body, payload, CreditsNeeded::payload);
+    const bool sent = queued_ == 0 && transmit(mid, body, payload, CreditsNeeded::payload);
+    advert_awaits_room_ = !sent && channel_.limits().receives != 0;
+    return sent;
 }
 
 void Link::send_control(Mid mid, const Body& body) {
@@ -125,6 +127,10 @@ void Link::flush_queue() {
     queued_ -= sent;
     if (sent > 0 && queued_ == 0) note_event();
     if (queued_ == 0) send_blanks();
+    if (advert_awaits_room_ && !channel_.reserve(bsdh_size, 0).empty()) {
+        advert_awaits_room_ = false;
+        note_event();
+    }
     if (credits_.update_due()) transmit(Mid::data, {}, {}, CreditsNeeded::update);
 }
 

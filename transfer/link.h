@@ -82,7 +82,7 @@ public:
 
     // Sends what is queued, and a credit update if one is due.
     void flush() {
-        if ((queued_ | blanks_) != 0 || credits_.update_due()) [[unlikely]]
+        if (has_more_to_send() || advert_awaits_room_ || credits_.update_due()) [[unlikely]]
             flush_queue();
     }
     [[nodiscard]] bool flushed() const { return queued_ == 0; }
@@ -107,6 +107,7 @@ private:
     Credits credits_;
     std::size_t max_message_ = channel_.limits().max_message;
     Fault fault_ = Fault::none;
+    bool advert_awaits_room_ = false;  // in the send queue, where its caller may try again
     std::uint32_t events_ = 0;
     std::size_t queued_ = 0;
     std::size_t blanks_ = 0;  // empty messages that the peer has asked for

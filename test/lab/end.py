@@ -5,6 +5,7 @@ usage: end.py listen|connect ADDRESS PORT STEP...
 Each step names a method of End, with its arguments after colons. Reports are lines of JSON.
 """
 import contextlib
+import glob
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ import signal
 import socket
 import struct
 import sys
+import threading
 import time
 
 RECORD_LEVEL, RECORD_OPTION = 0x534450, 1
@@ -44,10 +46,34 @@ def say(**facts):
     print(json.dumps(facts), flush=True)
 
 
+def pinned_kibibytes():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmPin"))
+
+
+def switches_of_the_librarys_thread():
+    for task in glob.glob("/proc/self/task/*/status"):
+        with contextlib.suppress(OSError), open(task) as status:
+            fields = dict(line.split(":", 1) for line in status)
+            if fields["Name"].strip() == "libsdp" and fields["Tgid"] != fields["Pid"]:
+                return int(fields["voluntary_ctxt_switches"])
+
+
+def break_queue_pairs(*_):
+    """Puts this process's queue pairs into the error state, by the kernel's own command."""
+    modify_qp, state, error, size = 26, 1, 6, 120
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            if "/uverbs" in os.readlink(f"/proc/self/fd/{fd}"):
+                for handle in range(128):
+                    command = struct.pack("IHH64xII24xB15x", modify_qp, size // 4, 0, handle, state,
+                                          error)
+                    with contextlib.suppress(OSError):
+                        os.write(int(fd), command)
+
+
 def resources():
     """What this process holds: descriptors, pinned memory and RDMA objects."""
-    with open("/proc/self/status") as status:
-        pinned = [line.split()[1] for line in status if line.startswith("VmPin")]
     # A thread gets a bell whenever it first needs one, and keeps it.
     with open("/proc/net/unix") as table:
         bells = {f"socket:[{line.split()[6]}]" for line in table if "libsdp/bell" in line}
@@ -57,7 +83,7 @@ def resources():
             held.append(os.readlink(f"/proc/self/fd/{fd}"))
     assert sum(each in bells for each in held) <= 2
     with os.popen("env -u LD_PRELOAD rdma resource") as objects:
-        return [sum(each not in bells for each in held), pinned, objects.read()]
+        return [sum(each not in bells for each in held), pinned_kibibytes(), objects.read()]
 
 
 class End:
@@ -69,7 +95,7 @@ class End:
             self.listener = socket.create_server(self.address, family=family, backlog=1024)
             say(listening=True)
         self.socket = self.open()
-        self.sent = self.received = 0
+        self.sent = self.received = self.longest_pause = 0
 
     def open(self):
         connection = self.listener.accept()[0] if self.listener else socket.create_connection(
@@ -115,7 +141,9 @@ class End:
         buffer = bytearray(LARGEST_CALL)
         try:
             while self.received < end:
+                began = time.monotonic()
                 count = self.socket.recv_into(buffer, min(len(buffer), end - self.received))
+                self.longest_pause = max(self.longest_pause, time.monotonic() - began)
                 if count == 0:
                     return say(ending="eof", total=self.received)
                 offset = self.received % PERIOD
@@ -131,6 +159,33 @@ class End:
         while not self.agree(self.socket, record(self.socket)[counts][mode] >= int(total)):
             assert time.monotonic() < deadline, record(self.socket)
             (self.receive if self.listener else self.send)(size)
+
+    def duplex(self, mode):
+        """Streams both ways at once, from when `mode` has carried some until after a failover."""
+        signal.signal(signal.SIGUSR1, break_queue_pairs)
+        sizes = random.Random(self.address[1] + bool(self.listener))
+        reasons = []
+
+        def write():
+            # Three more rounds go on TCP.
+            rounds_left, announced = 3, False
+            while rounds_left:
+                self.send(sizes.randrange(1, 300_000), sizes.choice([5000, 70_000, LARGEST_CALL]))
+                now = record(self.socket)
+                if not announced and now["sent"][mode] and now["received"][mode]:
+                    say(streaming=(announced := True))
+                if now["reason"] != "none":
+                    reasons.append(now["reason"])
+                rounds_left -= bool(reasons)
+            self.shutdown()
+        writer = threading.Thread(target=write, daemon=True)
+        writer.start()
+        self.receive()
+        writer.join()
+        say(sent=self.sent, reasons=reasons, longest_pause=self.longest_pause)
+
+    def break_own_queue_pair(self):
+        break_queue_pairs()
 
     def plain(self):
         """Answers the other end's `until`, for an end that runs without the library."""
@@ -309,6 +364,66 @@ class End:
         os.getppid()
         self.report("after")
         self.agree(self.socket, True)
+
+    def round_trips(self, count, way="recv", rest=0):
+        """64 bytes each way. The client rests before each, and the server waits in `way`."""
+        events = select.epoll()
+        if way == "epoll":
+            events.register(self.socket, select.EPOLLIN)
+        wait = {"recv": lambda: None, "epoll": events.poll,
+                "poll": lambda: select.select([self.socket], [], [])}[way]
+        self.agree(self.socket, True)
+        before, switches, began = record(self.socket), switches_of_the_librarys_thread(), time.time()
+        os.getppid()
+        for _ in range(int(count)):
+            if not self.listener:
+                if rest:
+                    self.rest(rest)
+                self.socket.send(PATTERN[:64])
+            wait()
+            assert self.socket.recv(64) == PATTERN[:64]
+            if self.listener:
+                self.socket.send(PATTERN[:64])
+        os.getppid()
+        say(**{way: {"switches": switches_of_the_librarys_thread() - switches,
+                     "seconds": time.time() - began,
+                     **{name: record(self.socket)[name] - before[name] for name in COUNTERS}}})
+        self.agree(self.socket, True)
+        events.close()
+
+    def reconnect(self):
+        """Closes, and opens another connection once the library has put the first away."""
+        self.agree(self.socket, True)
+        self.socket.close()
+        time.sleep(2)
+        self.socket = self.open()
+        self.sent = self.received = 0
+
+    def idlers(self, count):
+        """Connections that carry a burst, a few at a time, and then nothing."""
+        before, connections = pinned_kibibytes(), []
+        while len(connections) < int(count):
+            batch = [self.open() for _ in range(min(8, int(count) - len(connections)))]
+            for connection in batch:
+                # Messages of this size prove a connection in a few rounds.
+                while not self.agree(connection, record(connection)["offloaded"]):
+                    self.exchange(connection, 40_000)
+            self.exchange(batch[0], 300_000)
+            connections += batch
+        deadline = time.monotonic() + PATIENCE
+        while (each := (pinned_kibibytes() - before) / int(count)) > 64:
+            assert time.monotonic() < deadline, each
+            time.sleep(0.5)
+        say(kibibytes_each=each, offloaded=sum(record(one)["offloaded"] for one in connections))
+        for connection in connections:
+            self.agree(connection, True)
+
+    def exchange(self, connection, size):
+        for sends in (not self.listener, bool(self.listener)):
+            if sends:
+                connection.sendall(PATTERN[:size])
+            else:
+                assert connection.recv(size, socket.MSG_WAITALL) == bytes(PATTERN[:size])
 
     def crowd(self, count):
         """Connections that send from their first moment, and go on until they are offloaded."""

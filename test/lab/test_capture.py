@@ -67,7 +67,7 @@ def transfers(packets, *opcodes):
 
 def check_zero_copy(packets, advert_mid, advert_length, report_mid, moves):
     adverts = messages(packets, advert_mid)
-    assert all(advert.length in advert_length and advert.bufs == 32 for advert in adverts)
+    assert all(advert.length in advert_length and advert.bufs == 16 for advert in adverts)
     regions = {(advert.sender, *struct.unpack_from(">IIQ", advert.body)) for advert in adverts}
     for move in moves:
         assert any((owner, key) == (move.receiver, move.key) and
@@ -86,7 +86,7 @@ def test_bcopy_is_send_and_receive(hosts):
     packets = capture(hosts, "bcopy")
     assert not transfers(packets, READ_REQUEST, WRITE_FIRST, WRITE_ONLY)
     data = [packet for packet in packets if packet.mid == DATA and packet.length > 100]
-    assert data and {packet.bufs for packet in data} == {32}
+    assert data and {packet.bufs for packet in data} == {16}
     for sender in {packet.sender for packet in data}:
         numbers = [packet.sequence for packet in data if packet.sender == sender]
         assert numbers == sorted(set(numbers))

@@ -83,7 +83,7 @@ def limited(kibibytes):
 def test_locked_memory_too_small_for_a_connection(hosts):
     env = library(trust_fabric="yes", key_file="/missing")
     stays_on_tcp(hosts, "locked_memory", "any", server_env=env, client_env=env,
-                 server_prefix=limited(64))
+                 server_prefix=limited(36))
 
 
 @pytest.mark.parametrize("mode", ["srcavail", "sinkavail"])
@@ -92,7 +92,7 @@ def test_locked_memory_too_small_for_zero_copy(hosts, mode):
     # The small buffer at the end can be pinned, and must not hide that the large ones could not.
     server, _ = hosts.converse(f"until receive:{2 * MIB} send:1 receive:100 report send:1",
                                f"until send:{2 * MIB} receive:1 send:100 receive:1", env, env,
-                               server_prefix=limited(440), client_prefix=limited(8192))
+                               server_prefix=limited(52), client_prefix=limited(8192))
     assert server["record"]["zero_copy_reason"] == "locked_memory"
     assert server["record"]["received"]["bcopy"] >= MIB
     assert by_rdma(server["record"]["received"]) >= 2 * MIB

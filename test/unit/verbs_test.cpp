@@ -75,7 +75,7 @@ TEST_CASE("a later Send's completion is not taken for a Read's", "[.verbs]") {
     for (int round = 0; round < 20; ++round) {
         std::vector<std::byte> local(size);
         pair.end(0).start_read(region, 0, local, false);
-        REQUIRE(try_send(pair.end(0), 0, Kit::message_bytes, {}));
+        REQUIRE(carries(pair, Kit::message_bytes));
         REQUIRE(eventually([&] { return pair.end(0).poll_read().status == Status::done; }));
         REQUIRE((local == remote));
     }
