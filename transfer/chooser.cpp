@@ -16,6 +16,8 @@ constexpr double gain_to_take_lead = 1.08;
 constexpr double gain_to_keep_lead = 1.02;
 // Trials of so poor a method would take much of a short connection.
 constexpr double clear_loss = 1.25;
+// Where zero copy loses so badly even while it warms up, its trial ends there.
+constexpr double hopeless_loss = 1.6;
 // Whatever moves the leader's cost by this much, such as a peer on another core, moves its rival's.
 constexpr double telling_change = 1.3;
 constexpr std::uint32_t telling_laps = 3;
@@ -24,7 +26,7 @@ constexpr std::uint32_t telling_laps = 3;
 
 void Race::start(std::size_t size) {
     started_ = true;
-    zero_copy_leads_ = !guesses_bcopy_ && size >= likely_zero_copy_size;
+    zero_copy_leads_ = !registers_ && size >= likely_zero_copy_size;
     usual_size_ = size;
 }
 
@@ -32,7 +34,10 @@ void Race::end_lap(Instant now, std::uint64_t delivered) {
     const auto bytes =
         static_cast<double>(std::max<std::uint64_t>(delivered - delivered_at_start_, 1));
     const double cost = static_cast<double>((now - lap_start_).count()) / bytes;
-    if (warming_up_) {
+    if (registers_ && on_trial_ && !zero_copy_leads_ && cost > leader_cost_ * hopeless_loss) {
+        laps_between_trials_ = most_laps_between_trials;
+        end_trial(cost);
+    } else if (warming_up_) {
         warming_up_ = false;
     } else if (on_trial_) {
         end_trial(cost);

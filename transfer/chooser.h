@@ -16,7 +16,7 @@ struct Policy {
     // A size is obeyed; with none, timing decides above `measured_floor`.
     std::optional<std::size_t> srcavail_threshold, sinkavail_threshold;
     bool shared_copy = true;
-    // Zero copy must register its buffers, so it is never the first guess.
+    // Zero copy must register its buffers, so it is never the first guess, and may lose by far.
     bool registers = false;
 
     // Below this, one system call or registration costs more than two copies on any machine.
@@ -71,7 +71,7 @@ public:
     static constexpr std::uint32_t lap_sends = 4;
     static constexpr std::uint32_t most_laps_between_trials = 64;
 
-    explicit Race(const Policy& policy = {}) : guesses_bcopy_{policy.registers} {}
+    explicit Race(const Policy& policy = {}) : registers_{policy.registers} {}
 
     // Whether this send should go by zero copy. `delivered()` gives the bytes that the peer has
     // taken so far, and is called only when a lap ends.
@@ -94,7 +94,7 @@ private:
     void end_leader_lap(double cost);
     void end_trial(double cost);
 
-    bool guesses_bcopy_;
+    bool registers_;
     bool started_ = false;
     bool zero_copy_leads_ = false;
     bool on_trial_ = false;

@@ -47,7 +47,9 @@ void Source::change_mode(FlowMode mode) {
 // --- Room ---
 
 void Source::set_window(std::size_t bytes, std::size_t ceiling) {
-    ceiling_ = std::min(ceiling, max_window);
+    // It fills 400 Gb/s for 20 µs, and more would only miss the cache.
+    constexpr std::size_t most_grown = 1 << 20;
+    ceiling_ = std::min(ceiling, most_grown);
     window_ = std::clamp(std::max(bytes, std::min(grown_, ceiling_)), min_window, max_window);
 }
 

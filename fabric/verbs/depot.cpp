@@ -132,4 +132,12 @@ Instant Depot::tend(Instant now) noexcept try {
     return now + rest;
 }
 
+Failure try_device(const Address& own) {
+    std::shared_ptr<EventLine> line;
+    std::shared_ptr<Device> device;
+    Failure failure = Hub::open();
+    if (failure == Failure::none) failure = Hub::get().prepare(own, line, &device);
+    return failure == Failure::none ? Kit{device, *line, true}.open() : failure;
+}
+
 }  // namespace sdp::fabric::verbs

@@ -39,4 +39,7 @@ private:
     Slots broken_;
 };
 
+// Makes what a connection from `own` would need, for a check of the host.
+Failure try_device(const Address& own);
+
 }  // namespace sdp::fabric::verbs

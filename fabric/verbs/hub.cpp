@@ -153,7 +153,8 @@ std::shared_ptr<EventLine> Hub::choose_line() {
     return *chosen;
 }
 
-Failure Hub::prepare(const Address& own, std::shared_ptr<EventLine>& line) {
+Failure Hub::prepare(const Address& own, std::shared_ptr<EventLine>& line,
+                     std::shared_ptr<Device>* on) {
     Address address = without_port(own);
     const auto knows_address = [&address](const std::shared_ptr<Entry>& entry) {
         return std::ranges::any_of(entry->addresses, [&address](const Address& each) {
@@ -191,6 +192,7 @@ Failure Hub::prepare(const Address& own, std::shared_ptr<EventLine>& line) {
     if (failure != Failure::none) return failure;
     if (device->is_iwarp() && !device->is_siw() && !port_mapper_runs()) return Failure::no_rdma;
     line = choose_line();
+    if (on != nullptr) *on = device;
     return line && line->outlet_on(device) ? Failure::none : Failure::no_resources;
 }
 

@@ -94,7 +94,8 @@ public:
 
     // Chooses the calling thread's line, and opens what a connection from `own` needs. That borrows
     // low descriptors for a moment, so it is best done while the application waits.
-    Failure prepare(const Address& own, std::shared_ptr<EventLine>& line);
+    Failure prepare(const Address& own, std::shared_ptr<EventLine>& line,
+                    std::shared_ptr<Device>* on = nullptr);
     // Has the crew run `job`, which must not throw.
     template <class Job>
     void in_background(const Job& job) noexcept {

@@ -65,12 +65,11 @@ void Outbound::size_window() {
     const std::size_t before = source.window();
     const std::size_t wanted = usual - std::min(usual, *backlog());
     if (auto* state = machine_.as<OnSdp>()) state->tcp_would_take = wanted;
-    // A socket's buffers grow only with TCP's own traffic. This much fills 400 Gb/s for 20 µs.
-    constexpr std::size_t most_grown = 1 << 20;
     const std::size_t assured = assured_room();
+    // A socket's buffers grow only with TCP's own traffic.
     const bool grows = is<OnSdp>() && scene_.endpoint.custody().progress_comes_by_message() &&
                        scene_.socket.room_tunes_itself();
-    source.set_window(std::min(wanted, assured), grows ? std::min(most_grown, assured) : 0);
+    source.set_window(std::min(wanted, assured), grows ? assured : 0);
     if (source.window() > before) scene_.wake(fabric::writers);
 }
 

@@ -366,11 +366,16 @@ class End:
         self.agree(self.socket, True)
 
     def round_trips(self, count, way="recv", rest=0):
-        """64 bytes each way. The client rests before each, and the server waits in `way`."""
+        """64 bytes each way. The client rests before each, and both wait in `way`."""
         events = select.epoll()
         if way == "epoll":
             events.register(self.socket, select.EPOLLIN)
-        wait = {"recv": lambda: None, "epoll": events.poll,
+
+        def spin():
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    return self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        wait = {"spin": spin, "recv": lambda: None, "epoll": events.poll,
                 "poll": lambda: select.select([self.socket], [], [])}[way]
         self.agree(self.socket, True)
         before, switches, began = record(self.socket), switches_of_the_librarys_thread(), time.time()

@@ -18,25 +18,24 @@ TIMER_SWITCHES = 30
 
 
 def test_a_busy_round_trip_is_one_request_and_the_providers_calls(hosts):
-    count, trace = 500, f"{hosts.client.env['LAB_SHARED']}/busy"
-    env = library(spin_us=1_000_000)
-    steps = f"until round_trips:50 round_trips:{count}"
-    # Only the program's own thread is traced, and the library's is counted by its switches.
-    ends = hosts.converse(steps, steps, env, env, client_prefix=f"strace -y -s0 -o {trace}")
-    print(ends)
-    for end in ends:
-        assert count <= end["recv"]["work_requests"] <= 1.1 * count
-        # Where every message would raise an event, a timer looks every 16 ms in their place.
-        assert end["recv"]["switches"] <= (TIMER_SWITCHES + 200) * (end["recv"]["seconds"] + 1)
-    stretch = re.split(r"getppid\(", (hosts.client.shared / "busy").read_text())[-2]
+    count, trace = 300, f"{hosts.client.env['LAB_SHARED']}/busy"
+    # Under emulation no spin of the library's would last, so the program spins itself. Its own
+    # thread is traced, and the library's is counted by its switches.
+    steps = f"until round_trips:{count}:spin"
+    ends = hosts.converse(steps, steps, client_prefix=f"strace -y -s0 -o {trace}")
+    for end in (each["spin"] for each in ends):
+        print(end)
+        assert count <= end["work_requests"] <= 1.1 * count
+        # On iWARP each message would raise an event, so a timer looks every 16 ms in their place.
+        assert end["wakeups"] <= count / 4
+    _, stretch, _ = re.split(r"getppid\(", (hosts.client.shared / "busy").read_text())
     calls = Counter("provider" if "uverbs" in arguments else name
                     for name, arguments in re.findall(r"(?m)^(\w+)\((.*)", stretch))
     print(calls)
     assert calls.pop("provider") >= count
-    # A spin yields once it has lasted 4 µs, as each does under emulation. The emulated clock is
-    # read by a system call.
-    del calls["sched_yield"], calls["clock_gettime"]
-    assert calls.total() <= TIMER_SWITCHES * (ends[1]["recv"]["seconds"] + 1)
+    # What is left goes by the clock: a poller's check on the runtime, and meeting its timers.
+    assert set(calls) <= {"ppoll", "futex", "sendto", "epoll_pwait"}
+    assert calls.total() <= 200 * (ends[1]["spin"]["seconds"] + 0.25)
 
 
 def test_a_sleeper_is_woken_without_the_librarys_thread(hosts):

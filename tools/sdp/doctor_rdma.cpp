@@ -1,5 +1,5 @@
 // The doctor's checks for connections between hosts.
-#include <dlfcn.h>
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <netdb.h>
@@ -14,6 +14,8 @@
 #include <fstream>
 #include <set>
 
+#include "fabric/verbs/depot.h"
+#include "fabric/verbs/host.h"
 #include "sdp/meeting/verbs_key.h"
 #include "tools/common/text.h"
 #include "tools/sdp/doctor.h"
@@ -22,6 +24,7 @@ namespace sdp::tools {
 namespace {
 
 namespace fs = std::filesystem;
+namespace verbs = fabric::verbs;
 
 constexpr rlim_t ample_locked_bytes = rlim_t{64} << 20;
 
@@ -69,6 +72,16 @@ Finding check_port(const fs::path& device, const fs::path& port, Verdict bad) {
     if (!first_line(port / "state").ends_with(": ACTIVE")) {
         return {"RDMA device", bad, name + " is down", "Check its link with 'rdma link'."};
     }
+    // Another kind, such as EFA's or usNIC's, has no reliable connections by rdma_cm.
+    const std::string kind = first_line(device / "node_type");
+    if (!kind.ends_with(": CA") && !kind.ends_with(": RNIC")) {
+        return {"RDMA device", bad, name + " is neither InfiniBand, RoCE nor iWARP",
+                "libsdp cannot use it."};
+    }
+    if (kind.ends_with(": RNIC") && !fs::exists(device / "parent") && !verbs::port_mapper_runs()) {
+        return {"RDMA device", bad, name + " is an iWARP card, and iwpmd does not run",
+                "Install rdma-core and start iwpmd on both hosts, and open UDP port 3935."};
+    }
     const std::vector<std::string> addresses = addresses_on(interfaces_of(device, port));
     if (addresses.empty()) {
         return {"RDMA device", bad, name + " has no IP address",
@@ -78,10 +91,13 @@ Finding check_port(const fs::path& device, const fs::path& port, Verdict bad) {
 }
 
 Finding check_access(Verdict bad) {
-    for (const char* library : {"libibverbs.so.1", "librdmacm.so.1"}) {
-        if (::dlopen(library, RTLD_LAZY) != nullptr) continue;
-        return {"RDMA access", bad, fmt::format("{} cannot be loaded", library),
+    if (!verbs::load_libraries()) {
+        return {"RDMA access", bad, "librdmacm.so.1 cannot be loaded, or is too old",
                 "Install librdmacm1 and ibverbs-providers."};
+    }
+    if (!verbs::fork_is_safe()) {
+        return {"RDMA access", bad, "in this kernel, fork can take pinned pages from the card",
+                "Use Linux 5.12 or later."};
     }
     if (::access("/dev/infiniband/rdma_cm", R_OK | W_OK) != 0) {
         return {"RDMA access", bad,
@@ -90,6 +106,45 @@ Finding check_access(Verdict bad) {
     }
     return {"RDMA access", Verdict::ok,
             "the libraries load, and /dev/infiniband/rdma_cm is open to us"};
+}
+
+// Only this shows a missing provider, a closed device file or a card that lacks something.
+Finding check_queue_pair(const std::string& address, Verdict bad) {
+    const std::string subject = "RDMA trial";
+    verbs::Address own{.v6 = {}};
+    own.any.sa_family = address.find(':') == std::string::npos ? AF_INET : AF_INET6;
+    ::inet_pton(
+        own.any.sa_family, address.c_str(),
+        own.any.sa_family == AF_INET ? static_cast<void*>(&own.v4.sin_addr) : &own.v6.sin6_addr);
+    switch (verbs::try_device(own)) {
+        case verbs::Failure::none:
+            return {subject, Verdict::ok, "a queue pair can be made for " + address};
+        case verbs::Failure::locked_memory:
+            return {subject, bad, "too little locked memory for one connection",
+                    "Raise 'ulimit -l'."};
+        default:
+            return {subject, bad, "no queue pair can be made for " + address,
+                    "Install ibverbs-providers, check that /dev/infiniband/uverbs* is open to this "
+                    "user, and try 'ibv_devinfo'."};
+    }
+}
+
+// A source may have no more under way than it could replay on TCP.
+Finding check_window(Verdict bad) {
+    constexpr std::uint64_t ample = 2 << 20;
+    const std::string limit = first_line("/proc/sys/net/core/wmem_max");
+    if (std::strtoull(limit.c_str(), nullptr, 10) >= ample)
+        return {"RDMA window", Verdict::ok, "net.core.wmem_max is " + limit};
+    return {"RDMA window", bad,
+            "net.core.wmem_max is " + limit + ", so one stream cannot fill a fast link",
+            "Set it to 4194304."};
+}
+
+Finding check_timestamps(Verdict bad) {
+    if (first_line("/proc/sys/net/ipv4/tcp_timestamps") != "0")
+        return {"RDMA proof", Verdict::ok, "TCP timestamps are on"};
+    return {"RDMA proof", bad, "TCP timestamps are off, so no connection can be proven",
+            "Set net.ipv4.tcp_timestamps to 1."};
 }
 
 Finding check_locked_memory(Verdict bad) {
@@ -135,10 +190,16 @@ Finding check_key(const config::Config& config, Verdict bad) {
 }  // namespace
 
 Findings check_rdma(const config::Config& config, Verdict bad) {
+    // Whoever has a device means to use it.
+    if (!entries_of("/sys/class/infiniband").empty()) bad = Verdict::warning;
     Findings findings;
+    std::vector<std::string> first_addresses;
     for (const fs::path& device : entries_of("/sys/class/infiniband")) {
         for (const fs::path& port : entries_of(device / "ports")) {
             findings.push_back(check_port(device, port, bad));
+            const std::vector<std::string> addresses = addresses_on(interfaces_of(device, port));
+            if (findings.back().verdict == Verdict::ok && !addresses.empty())
+                first_addresses.push_back(addresses.front());
         }
     }
     if (findings.empty()) {
@@ -147,6 +208,12 @@ Findings check_rdma(const config::Config& config, Verdict bad) {
                             "rxe0 type rxe netdev INTERFACE'."});
     } else {
         findings.push_back(check_access(bad));
+        if (findings.back().verdict == Verdict::ok) {
+            for (const std::string& address : first_addresses)
+                findings.push_back(check_queue_pair(address, bad));
+        }
+        findings.push_back(check_timestamps(bad));
+        findings.push_back(check_window(bad));
     }
     findings.push_back(check_locked_memory(bad));
     findings.push_back(check_key(config, bad));
