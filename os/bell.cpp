@@ -134,12 +134,14 @@ bool Bell::prepare_to_ring() noexcept {
     return *ringer || ringer->adopt(datagram_socket());
 }
 
-bool Bell::ring(std::uint64_t id, std::uint32_t cookie) noexcept {
+long Bell::ring_through(int socket, std::uint64_t id, std::uint32_t cookie) noexcept {
     const AbstractName name = name_of(id);
-    const auto send = [&] {
-        return sys(SYS_sendto, ringer->get(), &cookie, sizeof cookie, MSG_DONTWAIT | MSG_NOSIGNAL,
-                   name.address(), name.size());
-    };
+    return sys(SYS_sendto, socket, &cookie, sizeof cookie, MSG_DONTWAIT | MSG_NOSIGNAL,
+               name.address(), name.size());
+}
+
+bool Bell::ring(std::uint64_t id, std::uint32_t cookie) noexcept {
+    const auto send = [&] { return ring_through(ringer->get(), id, cookie); };
     if (const long sent = send(); sent != -EAGAIN) return sent != -ECONNREFUSED;
     const std::lock_guard hold{ringer_lock};
     if (ringer_is_clogged()) replace_ringer(false);

@@ -38,6 +38,8 @@ private:
 class Bell {
 public:
     static constexpr std::uint32_t no_cookie = ~std::uint32_t{0};
+    // Stands for rings that could not be sent.
+    static constexpr std::uint32_t about_everything = no_cookie - 1;
 
     // Does nothing if it is open already.
     bool open() noexcept;
@@ -52,12 +54,16 @@ public:
     // then the caller must look at everything.
     template <class Heard>
     bool drain(Heard heard) noexcept {
+        bool whole = true;
         for (std::size_t total = 0;;) {
             Cookies cookies;
             const std::size_t count = take(cookies);
-            for (std::size_t i = 0; i < count; ++i) heard(cookies[i]);
+            for (std::size_t i = 0; i < count; ++i) {
+                whole = whole && cookies[i] != about_everything;
+                heard(cookies[i]);
+            }
             total += count;
-            if (count < cookies.size() || total > 2 * capacity_) return total < capacity_;
+            if (count < cookies.size() || total > 2 * capacity_) return whole && total < capacity_;
         }
     }
 
@@ -68,6 +74,8 @@ public:
     static bool prepare_to_ring() noexcept;
     // False if nobody owns that bell.
     static bool ring(std::uint64_t id, std::uint32_t cookie) noexcept;
+    // By that socket, and so in its network namespace. It gives the system call's result.
+    static long ring_through(int socket, std::uint64_t id, std::uint32_t cookie) noexcept;
     // Whether a security module, such as Landlock, forbids ringing it.
     static bool is_out_of_reach(std::uint64_t id) noexcept;
     // Whether ring() reaches the bells of that socket's network namespace.

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 
+#include "os/bell.h"
 #include "os/own_fd.h"
 
 namespace sdp::fabric::shm {
@@ -20,7 +21,7 @@ public:
     Peer(pid_t pid, bool same_user, bool admit);
     Peer(const Peer&) = delete;
     Peer& operator=(const Peer&) = delete;
-    ~Peer();
+    virtual ~Peer();
 
     [[nodiscard]] pid_t pid() const { return pid_; }
     [[nodiscard]] bool is(pid_t pid, bool same_user, bool admit) const {
@@ -30,7 +31,7 @@ public:
     [[nodiscard]] int pidfd() const { return pidfd_.get(); }
     // It runs as our user, in our PID namespace.
     [[nodiscard]] bool is_kin() const { return same_user_ && pid_ != 0; }
-    [[nodiscard]] bool may_copy() const { return same_user_ && pidfd_; }
+    [[nodiscard]] bool may_copy() const { return same_user_ && pid_ > 0 && pidfd_; }
     [[nodiscard]] bool alive() const;
     // To be called before the peer is asked to copy: Yama admits one process at a time.
     void admit() const;
@@ -39,6 +40,11 @@ public:
     long read(std::uint64_t address, void* into, std::size_t size) const;
     long write(std::uint64_t address, const void* from, std::size_t size) const;
 
+    // False if the bell itself was not rung, and its owner hears of it by another way.
+    virtual bool ring(std::uint64_t bell, std::uint32_t cookie) {
+        os::Bell::ring(bell, cookie);
+        return true;
+    }
     // Its event loop needs one ring for all that it armed with one bell in one batch. The two are
     // remembered together, since they may have been read from different armings.
     [[nodiscard]] bool was_rung(std::uint64_t bell, std::uint64_t batch) const {
@@ -47,6 +53,10 @@ public:
     void note_ring(std::uint64_t bell, std::uint64_t batch) {
         last_rings_[bell % last_rings_.size()] = bell ^ batch;
     }
+
+protected:
+    // For one outside our PID namespace.
+    void watch_by(long pidfd) { pidfd_.adopt(pidfd); }
 
 private:
     std::array<std::atomic<std::uint64_t>, 31> last_rings_{};

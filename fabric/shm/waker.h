@@ -4,7 +4,6 @@
 #include "fabric/channel.h"
 #include "fabric/shm/peer.h"
 #include "fabric/shm/segment.h"
-#include "os/bell.h"
 #include "os/lock.h"
 
 namespace sdp::fabric::shm {
@@ -51,15 +50,17 @@ public:
             const std::uint64_t bell = peer_.bell[i].load(std::memory_order_relaxed);
             const std::uint64_t batch = peer_.batch[i].load(std::memory_order_relaxed);
             if (process_.was_rung(bell, batch)) continue;
-            if (bell != std::exchange(rung, bell)) ring(bell);
+            if (bell != rung && !ring(bell)) continue;
+            rung = bell;
             process_.note_ring(bell, batch);
         }
     }
 
-    void ring(std::uint64_t bell) {
-        if (bell == 0) return;
-        os::Bell::ring(bell, peer_.cookie.load(std::memory_order_relaxed));
+    // As Peer::ring.
+    bool ring(std::uint64_t bell) {
+        if (bell == 0) return true;
         ++counters_.wakeups;
+        return process_.ring(bell, peer_.cookie.load(std::memory_order_relaxed));
     }
     void ring_service() { ring(peer_.service_bell.load()); }
 

@@ -1,6 +1,7 @@
 // An exact sock_diag look-up, which needs no privilege.
 #include "sdp/kernel/other_end.h"
 
+#include <linux/filter.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
@@ -10,6 +11,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include <bit>
 #include <charconv>
 #include <cstring>
 #include <string_view>
@@ -69,6 +71,10 @@ std::optional<uid_t> user_in(std::uint64_t pace, uid_t owner) {
     return pace == pace_for(user, owner) ? std::optional{user} : std::nullopt;
 }
 
+long open_diagnostics() {
+    return sys(SYS_socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+}
+
 }  // namespace
 
 void vouch_for_own_user(int socket) {
@@ -123,18 +129,49 @@ bool OtherEndProbe::sees_network_of(int socket) const {
     return os::network_of(static_cast<int>(fd_)) == os::network_of(socket);
 }
 
-OtherEndProbe::OtherEndProbe()
-    : fd_{sys(SYS_socket, AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG)} {}
+OtherEndProbe::OtherEndProbe(int lent) : lent_{lent >= 0}, fd_{lent_ ? lent : open_diagnostics()} {}
 
 OtherEndProbe::~OtherEndProbe() {
-    if (fd_ >= 0) sys(SYS_close, fd_);
+    if (fd_ >= 0 && !lent_) sys(SYS_close, fd_);
+}
+
+// The filter passes only a lone answer with the socket's cookie. A listing has a flag set, and
+// several sockets in one datagram.
+long OtherEndProbe::make_one_to_lend(int socket) {
+    constexpr int so_cookie = 57;  // older headers lack it
+    constexpr std::uint32_t cookie_at = sizeof(nlmsghdr) + offsetof(inet_diag_msg, id.idiag_cookie);
+    const auto cookie = tcp::option<std::uint64_t>(socket, SOL_SOCKET, so_cookie);
+    const auto type_and_flags =
+        std::bit_cast<std::uint32_t>(std::array<std::uint16_t, 2>{SOCK_DIAG_BY_FAMILY, 0});
+    constexpr std::uint16_t load = BPF_LD | BPF_W | BPF_ABS;
+    constexpr std::uint16_t if_equal = BPF_JMP | BPF_JEQ;
+    // A filter reads its words in network order.
+    std::array<sock_filter, 8> steps{{
+        {load, 0, 0, offsetof(nlmsghdr, nlmsg_type)},
+        {if_equal, 0, 5, htonl(type_and_flags)},
+        {load, 0, 0, cookie_at},
+        {if_equal, 0, 3, htonl(static_cast<std::uint32_t>(cookie))},
+        {load, 0, 0, cookie_at + 4},
+        {if_equal, 0, 1, htonl(static_cast<std::uint32_t>(cookie >> 32U))},
+        {BPF_RET, 0, 0, ~0U},
+        {BPF_RET, 0, 0, 0},
+    }};
+    const sock_fprog filter{.len = steps.size(), .filter = steps.data()};
+    const int on = 1;
+    const long fd = open_diagnostics();
+    if (fd < 0) return fd;
+    long result = sys(SYS_setsockopt, fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
+    if (result == 0) result = sys(SYS_setsockopt, fd, SOL_SOCKET, SO_LOCK_FILTER, &on, sizeof on);
+    if (result == 0) return fd;
+    sys(SYS_close, fd);
+    return result;
 }
 
 OtherEnd OtherEndProbe::look_up(const tcp::FourTuple& ends) const {
     OtherEnd found = look_up(ends, ends.scope);
     // A socket that is bound to a device is found only by that device's number.
     for (const tcp::Address* address : {&ends.remote, &ends.local}) {
-        const std::uint32_t device = found.here ? 0 : local_device_of(*address);
+        const std::uint32_t device = found.here || lent_ ? 0 : local_device_of(*address);
         if (device == 0) break;
         found = look_up(ends, device);
     }

@@ -23,10 +23,15 @@ struct OtherEnd {
 // It holds a descriptor, so that a look-up takes only a microsecond or two.
 class OtherEndProbe {
 public:
-    OtherEndProbe();
+    // It looks through `lent` if that is open, and else at our own network namespace.
+    explicit OtherEndProbe(int lent = -1);
     OtherEndProbe(const OtherEndProbe&) = delete;
     OtherEndProbe& operator=(const OtherEndProbe&) = delete;
     ~OtherEndProbe();
+
+    // A descriptor through which a process in any namespace sees that socket, and no other; or a
+    // negative errno.
+    static long make_one_to_lend(int socket);
 
     [[nodiscard]] OtherEnd look_up(const tcp::FourTuple& ends) const;
     // A thread may have entered another namespace, where the same four-tuple is a stranger's.
@@ -35,6 +40,7 @@ public:
 private:
     [[nodiscard]] OtherEnd look_up(const tcp::FourTuple& ends, std::uint32_t device) const;
 
+    bool lent_;
     long fd_;
 };
 

@@ -26,6 +26,8 @@ struct HeldSegment {
     std::shared_ptr<fabric::shm::Peer> peer;
     unsigned end;
     uid_t own_user, peer_user;
+    // A reunion checks its peer by the mirrored four-tuple, which not every pair has.
+    bool may_be_kept = true;
     // Of its last connection: the server's address, and whether that was ours.
     tcp::Address service{};
     bool accepted = false;

@@ -42,7 +42,7 @@ bool LocalWitness::look(int fd, const OtherEndProbe& probe, tcp::Outflow& own) {
 // clock gets ahead while we hold back, and one that is driven by our bytes comes late.
 long LocalWitness::send_at_random_time(int fd, tcp::Outflow own, const IoCursor& bytes,
                                        std::size_t most, int flags) {
-    const OtherEndProbe probe;
+    const OtherEndProbe probe{lent_probe()};
     const std::optional<std::uint32_t> coin = os::random_bits();
     const long preempted = preemptions();
     if ((coin.value_or(0) & 1U) != 0) {
@@ -104,7 +104,7 @@ long LocalWitness::send(int fd, const IoCursor& bytes, std::size_t most, int fla
     if (!own) return tcp::send(fd, bytes, most, flags);
     const std::uint64_t unsent = own->written - own->transmitted;
     if (unsent == 0 && most < large_send) return send_at_random_time(fd, *own, bytes, most, flags);
-    if (witness_.has_choice_within(own->transmitted)) look(fd, OtherEndProbe{}, *own);
+    if (witness_.has_choice_within(own->transmitted)) look(fd, OtherEndProbe{lent_probe()}, *own);
     // Nagle's rule and a cork hold back less than a segment, and that would have arrived whole.
     const bool may_cut = unsent >= own->segment_size || most >= large_send;
     const std::size_t cut = may_cut ? send_random_segments(fd, *own, bytes, most) : 0;

@@ -1,24 +1,32 @@
 // Witnessing the application's sends on one host, where the kernel shows the candidate's counters.
 #pragma once
 
-#include "sdp/kernel/other_end.h"
+#include <memory>
+
+#include "sdp/meeting/candidate.h"
 #include "sdp/meeting/witness.h"
 
 namespace sdp {
 
 class LocalWitness {
 public:
-    LocalWitness(const tcp::FourTuple& ends, bool we_connected)
-        : ends_{ends}, we_connected_{we_connected} {}
+    // Without `candidate`, it watches the socket that mirrors `ends`.
+    LocalWitness(const tcp::FourTuple& ends, std::unique_ptr<Candidate> candidate,
+                 bool we_connected)
+        : ends_{candidate ? candidate->ends : ends},
+          candidate_{std::move(candidate)},
+          we_connected_{we_connected} {}
 
     // As tcp::send. It adds some microseconds, and never splits what TCP would deliver whole.
     long send(int fd, const IoCursor& bytes, std::size_t most, int flags);
     [[nodiscard]] const Witness& witness() const { return witness_; }
     [[nodiscard]] bool exhausted() const { return rounds_ >= most_rounds; }
+    [[nodiscard]] bool holds_descriptor() const { return lent_probe() >= 0; }
 
 private:
     static constexpr unsigned most_rounds = 4096;
 
+    [[nodiscard]] int lent_probe() const { return candidate_ ? candidate_->probe.get() : -1; }
     bool look(int fd, const OtherEndProbe& probe, tcp::Outflow& own);
     long send_at_random_time(int fd, tcp::Outflow own, const IoCursor& bytes, std::size_t most,
                              int flags);
@@ -26,6 +34,7 @@ private:
                                      std::size_t most);
 
     tcp::FourTuple ends_;
+    std::unique_ptr<Candidate> candidate_;
     bool we_connected_;
     unsigned rounds_ = 0;
     Duration round_time_{};

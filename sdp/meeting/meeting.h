@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "config/settings.h"
+#include "sdp/kernel/syn.h"
 #include "sdp/meeting/path.h"
 
 namespace sdp {
@@ -19,6 +20,8 @@ public:
     // To be called once the peer has answered, and before a channel exists. It starts the
     // runtime. Anything but Reason::none means that the meeting must fail with that reason.
     virtual Reason commit() = 0;
+    // Undoes that, for a meeting that goes on without the peer that answered.
+    virtual void withdraw() {}
 
 protected:
     ~MeetingHost() = default;
@@ -49,6 +52,8 @@ public:
     // `last_chance`: the attempt has gone on for long enough, and ends if this step stays pending.
     virtual Outcome step(MeetingHost& host, bool idle, bool last_chance) = 0;
     [[nodiscard]] virtual bool by_rdma() const { return false; }
+    // False for a mere try, whose silence teaches nothing.
+    [[nodiscard]] virtual bool expects_answer() const { return true; }
 
     // Its owner keeps these.
     const Instant began = os::now();
@@ -59,6 +64,8 @@ public:
 
 // Picks the fabric. Null, with the reason, if none can serve.
 std::unique_ptr<Meeting> begin_meeting(const MeetingHost& host, const tcp::FourTuple& ends,
-                                       Reason& reason);
+                                       Syn& syn, Reason& reason);
+// For a client: whether a rule seems to have sent it elsewhere than it dialled.
+bool is_diverted(int fd, const tcp::FourTuple& ends);
 
 }  // namespace sdp

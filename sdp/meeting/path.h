@@ -5,6 +5,7 @@
 
 #include "fabric/channel.h"
 #include "sdp/kernel/tcp.h"
+#include "sdp/meeting/candidate.h"
 #include "sdp/stats/record.h"
 
 namespace sdp {
@@ -45,6 +46,9 @@ public:
     // The same, if the short cut for small messages can use it.
     fabric::shm::ShmChannel* short_cut = nullptr;
     tcp::FourTuple ends;
+    // The candidate's socket does not mirror `ends` in our namespace. The proof takes it over.
+    bool indirect = false;
+    std::unique_ptr<Candidate> candidate;
     FabricKind kind = FabricKind::none;
     Reason if_channel_fails = Reason::peer_left;
     bool speaks_first = false;

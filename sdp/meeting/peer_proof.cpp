@@ -27,20 +27,21 @@ bool offsets_depend_on_ports(int fd, const tcp::FourTuple& ends, std::uint32_t s
     return static_cast<std::uint32_t>(*clock - syn_stamp + an_hour) > age + 2 * an_hour;
 }
 
-std::variant<LocalWitness, RemoteWitness> witness_for(const Path& met, bool accepted) {
-    if (met.kind == FabricKind::shm) return LocalWitness{met.ends, !accepted};
+std::variant<LocalWitness, RemoteWitness> witness_for(Path& met, bool accepted) {
+    if (met.kind == FabricKind::shm)
+        return LocalWitness{met.ends, std::move(met.candidate), !accepted};
     return RemoteWitness{!accepted};
 }
 
 }  // namespace
 
-PeerProof::PeerProof(int fd, transfer::Endpoint& endpoint, const Path& met, bool accepted, Syn& syn)
+PeerProof::PeerProof(int fd, transfer::Endpoint& endpoint, Path& met, bool accepted, Syn& syn)
     : endpoint_{endpoint},
       syn_{syn},
       path_{met},
       accepted_{accepted},
       // Whoever may listen on the address that we dialled could have had our bytes anyway.
-      trusted_{met.trusted || !accepted},
+      trusted_{met.trusted || (!accepted && !met.indirect)},
       witness_{witness_for(met, accepted)} {
     Body claim{.code = accepted ? claims_accepted : std::uint8_t{0}};
     if (const std::optional<StampRange> range = accepted ? std::nullopt : syn.sent_stamp(fd)) {
@@ -52,19 +53,19 @@ PeerProof::PeerProof(int fd, transfer::Endpoint& endpoint, const Path& met, bool
 }
 
 PeerProof::Verdict PeerProof::judge_syn(int fd, const Body& claim) {
-    const bool one_host = std::holds_alternative<LocalWitness>(witness_);
+    const bool mirrored = std::holds_alternative<LocalWitness>(witness_) && !path_.indirect;
     const std::optional<std::uint32_t> stamp = syn_.received_stamp(fd);
     if (!stamp || (claim.code & claims_stamp) == 0) {
         // A witness alone might take a quick relay for the peer. Within one namespace, only NAT
         // could have given that relay's connection the client's own four-tuple.
         const bool tracked = tcp::original_destination(fd, path_.ends).has_value();
-        return one_host && !tracked ? Verdict::plausible : Verdict::unproven;
+        return mirrored && !tracked ? Verdict::plausible : Verdict::unproven;
     }
     const StampRange range{.first = claim.count,
                            .span = static_cast<std::uint32_t>(claim.offset),
                            .age = static_cast<std::uint32_t>(claim.offset >> 32U)};
     if (!range.holds(*stamp)) return Verdict::rewritten;
-    const bool unique = one_host && range.span <= widest_proving_span &&
+    const bool unique = mirrored && range.span <= widest_proving_span &&
                         offsets_depend_on_ports(fd, path_.ends, *stamp, range.age);
     return unique ? Verdict::proven : Verdict::plausible;
 }
@@ -102,6 +103,9 @@ void PeerProof::advance(int fd) {
         const auto verdict = static_cast<Verdict>(heard->code);
         if (verdict != Verdict::proven || trusted_) {
             accept(verdict);
+        } else if (!accepted_) {
+            // It may be anybody who has a socket of the right name, so only our witness counts.
+            accept(Verdict::plausible);
         } else if (stage_ == Stage::plausible) {
             stage_ = Stage::vouched_for;
         }
@@ -127,8 +131,14 @@ stream::event::Permit PeerProof::permit() const {
     return {stage_ == Stage::vouched_for, holds ? Licence::hold : Licence::none};
 }
 
+bool PeerProof::holds_descriptor() const {
+    const auto* local = std::get_if<LocalWitness>(&witness_);
+    return local != nullptr && local->holds_descriptor();
+}
+
 Instant PeerProof::asked_at() const {
-    if (!endpoint_.greeted()) return began_;
+    // A connection that falls idle must not keep a descriptor that others are waiting for.
+    if (!endpoint_.greeted() || holds_descriptor()) return began_;
     const auto* remote = std::get_if<RemoteWitness>(&witness_);
     return remote != nullptr ? remote->asked_at() : never;
 }
@@ -136,8 +146,10 @@ Instant PeerProof::asked_at() const {
 Reason PeerProof::failure(Instant now) const {
     if (stage_ == Stage::proven || stage_ == Stage::refused) return refusal_;
     if (!endpoint_.greeted() && path_.abandoned()) return Reason::peer_left;
-    if (asked_at() <= now - greeting_deadline)
-        return endpoint_.greeted() ? Reason::unproven : Reason::no_peer;
+    if (asked_at() <= now - greeting_deadline) {
+        if (!endpoint_.greeted()) return Reason::no_peer;
+        return holds_descriptor() ? Reason::not_busy : Reason::unproven;
+    }
     const auto* local = std::get_if<LocalWitness>(&witness_);
     return local != nullptr && local->exhausted() ? Reason::unproven : Reason::none;
 }

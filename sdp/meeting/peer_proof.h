@@ -15,7 +15,7 @@ namespace sdp {
 class PeerProof {
 public:
     // It tells the candidate what we know.
-    PeerProof(int fd, transfer::Endpoint& endpoint, const Path& met, bool accepted, Syn& syn);
+    PeerProof(int fd, transfer::Endpoint& endpoint, Path& met, bool accepted, Syn& syn);
 
     // Takes in the candidate's evidence and the witness's, and answers.
     void advance(int fd);
@@ -50,6 +50,7 @@ private:
     enum class Verdict : std::uint8_t { plausible = 1, proven, rewritten, unproven };
 
     [[nodiscard]] Instant asked_at() const;
+    [[nodiscard]] bool holds_descriptor() const;
     Verdict judge_syn(int fd, const transfer::Body& claim);
     void pronounce(Verdict verdict);
     void accept(Verdict verdict);

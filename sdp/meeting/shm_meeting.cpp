@@ -23,8 +23,6 @@ namespace {
 using os::sys;
 using Kind = Meeting::Outcome::Kind;
 
-// It changes with the segment's layout. Ends that differ in it stay on TCP.
-constexpr std::uint32_t segment_version = 1;
 constexpr int backlog = 4;
 
 SDP_FORK_PART(part, .rank = runtime::Rank::meetings, .in_child = suspect_sockets::clear);
@@ -45,13 +43,6 @@ long open_socket() {
 }
 
 uid_t own_user() { return static_cast<uid_t>(sys(SYS_geteuid)); }
-
-bool has_room_for_segment() {
-    while (the_runtime->budgets.segments_left() <= 0) {
-        if (!kept_segments::drop_oldest()) return false;
-    }
-    return true;
-}
 
 class ShmMeeting final : public Meeting {
 public:
@@ -185,14 +176,8 @@ private:
     }
 
     Outcome open_channel(const MeetingHost& host, int fd, unsigned end) const {
-        runtime::Budget::Share share;
-        if (has_room_for_segment()) share = the_runtime->budgets.take_segment();
-        os::Mapping mapping = share ? fabric::shm::map_segment(fd) : os::Mapping{};
         auto peer = local_peers::find(process_, host.settings().allow_ptrace);
-        if (!mapping || !peer) return {Kind::failed, Reason::no_resources};
-        return open_path(host, SegmentHold{new (std::nothrow) HeldSegment{
-                                   std::move(share), std::move(mapping), std::move(peer), end,
-                                   own_user(), process_.uid}});
+        return open_path(host, hold_new_segment(fd, end, std::move(peer), process_.uid));
     }
 
     Outcome open_path(const MeetingHost& host, SegmentHold segment) const {

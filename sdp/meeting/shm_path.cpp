@@ -26,7 +26,7 @@ public:
         const bool used_large_blocks = short_cut->used_large_blocks();
         channel.reset();
         // Once the runtime has stopped, a filter may forbid the calls that keeping it takes.
-        if (!the_runtime->running()) return;
+        if (!the_runtime->running() || !segment_->may_be_kept) return;
         segment_->tenancy().leave(segment_->end, used_large_blocks);
         segment_->kept_since = os::now();
         kept_segments::keep(std::move(segment_));
@@ -62,6 +62,24 @@ private:
 };
 
 }  // namespace
+
+bool has_room_for_segment() {
+    while (the_runtime->budgets.segments_left() <= 0) {
+        if (!kept_segments::drop_oldest()) return false;
+    }
+    return true;
+}
+
+SegmentHold hold_new_segment(int fd, unsigned end, std::shared_ptr<fabric::shm::Peer> peer,
+                             uid_t peer_user) {
+    runtime::Budget::Share share;
+    if (peer && has_room_for_segment()) share = the_runtime->budgets.take_segment();
+    os::Mapping mapping = share ? fabric::shm::map_segment(fd) : os::Mapping{};
+    if (!mapping) return nullptr;
+    const auto user = static_cast<uid_t>(os::sys(SYS_geteuid));
+    return SegmentHold{new (std::nothrow) HeldSegment{std::move(share), std::move(mapping),
+                                                      std::move(peer), end, user, peer_user}};
+}
 
 std::unique_ptr<Path> open_shm_path(SegmentHold segment, const MeetingHost& host,
                                     const tcp::FourTuple& ends) {

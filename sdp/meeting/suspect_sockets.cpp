@@ -39,7 +39,10 @@ bool is_harmless(int socket) {
 
 void check_caller(int socket) {
     sys(SYS_shutdown, socket, SHUT_RDWR);
-    if (is_harmless(socket)) return;
+    if (!is_harmless(socket)) keep(socket);
+}
+
+void keep(int socket) {
     auto* kept = new (std::nothrow) Kept;
     if (kept == nullptr) return;
     kept->socket.duplicate(socket);

@@ -10,6 +10,8 @@ void check_caller(int socket);
 // The same for one whose segment was not taken, and who would wait for a greeting in it.
 void turn_away(int socket);
 void check_listener(int socket);
+// For one that the caller has found suspect itself.
+void keep(int socket);
 
 // Each socket in it costs a descriptor, so a full one means that we listen no more.
 bool full();

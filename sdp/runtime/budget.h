@@ -55,6 +55,7 @@ public:
     // One that its user could do without.
     Budget::Share take_extra_bell() { return bells_.take(most_bells() / 2); }
     Budget::Share take_pidfd() { return pidfds_.take(part_of_descriptors(128, 2)); }
+    Budget::Share take_ringer() { return ringers_.take(most_bells()); }
     Budget::Share take_meeting() { return meetings_.take(part_of_descriptors(128, 2)); }
 
     Budget::Share take_segment() { return segments_.take(most_segments()); }
@@ -72,7 +73,7 @@ private:
         return static_cast<long>(std::min<std::uint64_t>(fit, 30'000));
     }
 
-    Budget bells_, pidfds_, meetings_, segments_;
+    Budget bells_, pidfds_, ringers_, meetings_, segments_;
 };
 
 }  // namespace sdp::runtime

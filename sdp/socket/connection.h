@@ -101,6 +101,7 @@ public:
 
 private:
     Reason commit() override;
+    void withdraw() override { share.give_up_claim(); }
     void use_slowly(Instant began);
     void end_offload();
 

@@ -62,7 +62,7 @@ void open(Connection& connection) {
     if (!os::buffer_memory.has_room_for_connection())
         return end(connection, {Kind::failed, Reason::max_memory});
     Reason reason = Reason::none;
-    connection.meeting = begin_meeting(connection, *ends, reason);
+    connection.meeting = begin_meeting(connection, *ends, connection.syn, reason);
     if (!connection.meeting)
         return end(connection,
                    {reason == Reason::no_resources ? Kind::failed : Kind::hopeless, reason});
@@ -74,9 +74,12 @@ bool is_awaited(Connection& connection) {
     const std::optional<tcp::FourTuple> ends = tcp::four_tuple(connection.fd());
     if (!ends) return false;
     // Nothing shows another host's meeting, so a client can only guess as its server does.
+    bool guesses = connection.schedule.basis() == Experience::Basis::too_little;
     if (connection.settings().fabric == config::Fabric::verbs || !ends->is_plainly_local())
-        return connection.schedule.basis() == Experience::Basis::too_little;
-    return shm_meeting_has_begun(*ends, connection.accepted());
+        return guesses;
+    if (shm_meeting_has_begun(*ends, connection.accepted())) return true;
+    if (guesses) os::on_side_stack([&] { guesses = is_diverted(connection.fd(), *ends); });
+    return guesses;
 }
 
 void take_step(Connection& connection, bool idle, bool lazy) {
@@ -117,7 +120,8 @@ void step(Connection& connection, bool idle) {
 
 // A meeting that has been answered holds the claim, which relatives would wait for in vain.
 void drop(Connection& connection) {
-    if (connection.meeting) connection.schedule.tell_answer(Answer::none);
+    if (connection.meeting && connection.meeting->expects_answer())
+        connection.schedule.tell_answer(Answer::none);
     connection.meeting.reset();
     if (!connection.offload) connection.share.give_up_claim();
 }

@@ -12,7 +12,8 @@
     X(not_busy, "Too few reads and writes so far. Set offload_after to 0 to offload sooner.")      \
     X(meeting, "Looking for the other end, or switching over. It ends within a few more calls.")   \
     X(no_peer,                                                                                     \
-      "The other end did not answer. Run it under libsdp too, in the same network namespace.")     \
+      "The other end did not answer. Run it under libsdp too, in the same network namespace or "   \
+      "with the same meeting_dir.")                                                                \
     X(rule, "A 'use tcp' rule matches. 'sdp config explain' shows which.")                         \
     X(config_error, "The configuration has an error. 'sdp config check' shows it.")                \
     X(peer_identity,                                                                               \
@@ -37,7 +38,9 @@
     X(peer_left, "The other end closed, died or went back to TCP. See the reason at that end.")    \
     X(protocol_error, "The other end broke the protocol, so the connection was reset. Report it.") \
     X(remote_peer, "The other end is on another host, and fabric is shm. Set fabric to auto.")     \
-    X(no_rdma, "No RDMA device, route or library leads to the other host. Run 'sdp doctor'.")      \
+    X(no_rdma,                                                                                     \
+      "No RDMA device, route or library leads to the other host. Run 'sdp doctor'. For "           \
+      "a container on this host, set meeting_dir.")                                                \
     X(no_key, "RDMA needs a key on both hosts. Run 'sdp keygen', and copy the key across.")        \
     X(wrong_key, "The two hosts hold different keys. Copy one host's key to the other.")           \
     X(locked_memory, "Too little locked memory for RDMA. Raise 'ulimit -l'.")                      \
@@ -53,7 +56,7 @@
     X(rewritten,                                                                                   \
       "NAT or a proxy lies between the ends, or has given this connection's addresses to "         \
       "another. "                                                                                  \
-      "Connect by a way that no rule rewrites.")                                                   \
+      "Between network namespaces, set meeting_dir; else connect by a way that no rule rewrites.") \
     X(unproven,                                                                                    \
       "The ends could not prove that they hold one connection. Set net.ipv4.tcp_timestamps to 1, " \
       "and keep the listener's backlog from overflowing.")                                         \
@@ -66,7 +69,14 @@
       "It offloads again once bytes flow.")                                                        \
     X(inherited,                                                                                   \
       "The process inherited the socket from another program, or was sent it. Set adopt to yes, "  \
-      "if every other holder closes it or runs under libsdp.")
+      "if every other holder closes it or runs under libsdp.")                                     \
+    X(meeting_dir_missing,                                                                         \
+      "The process sees no directory at meeting_dir, or no /proc. Mount it at both ends.")         \
+    X(meeting_dir_denied,                                                                          \
+      "The process may not make sockets in meeting_dir. Mount it writable, and let this user "     \
+      "write to it.")                                                                              \
+    X(meeting_dir_full,                                                                            \
+      "The file system of meeting_dir has no room for another entry. Remove files from it.")
 
 namespace sdp {
 

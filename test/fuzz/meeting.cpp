@@ -225,7 +225,8 @@ void meet_on_one_host(Script& script) {
     const int descriptors_before = count_descriptors();
     host.refusal = rarely(script) ? Reason::no_resources : Reason::none;
     Reason reason = Reason::none;
-    std::unique_ptr<Meeting> meeting = begin_meeting(host, host.ends, reason);
+    Syn syn;
+    std::unique_ptr<Meeting> meeting = begin_meeting(host, host.ends, syn, reason);
     REQUIRE(meeting != nullptr);
     (script.ConsumeBool() ? peer_listens : peer_dials)(host, *meeting, script);
     meeting.reset();
