@@ -62,7 +62,7 @@ int examine(const DoctorOptions& options) {
     const bool rdma_wanted = !options.peer.empty() || settings.fabric == config::Fabric::verbs;
 
     report({check_library(), check_config(config), check_shared_memory(),
-            check_process_copies(settings)});
+            check_process_copies(settings), check_meeting_dir(config.values().meeting_dir)});
     report(check_rdma(config, rdma_wanted ? Verdict::warning : Verdict::note));
     report(try_connection(settings, options.peer, options.port));
 

@@ -27,6 +27,7 @@ Finding check_library();
 Finding check_config(const config::Config& config);
 Finding check_shared_memory();
 Finding check_process_copies(const config::Settings& settings);
+Finding check_meeting_dir(const std::string& path);
 
 // Devices, libraries, locked memory and the key. What stands in RDMA's way gets the verdict `bad`.
 Findings check_rdma(const config::Config& config, Verdict bad);

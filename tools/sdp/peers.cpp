@@ -25,10 +25,26 @@ Peers::Peers(const Survey& everyone) {
     }
 }
 
+// Namespaces may use the same addresses, so another's counts only if nothing else could be meant.
+const Record* Peers::opposite(const Ends& ours) const {
+    const auto beside = records_.find({ours.network, ours.remote, ours.local});
+    if (beside != records_.end()) return &beside->second;
+    if (ours.remote.starts_with("127.") || ours.remote.starts_with("[::1]")) return nullptr;
+    const auto with = [this](const std::string& local, const std::string& remote) {
+        return std::pair{records_.lower_bound({"", local, remote}),
+                         records_.lower_bound({"", local, remote + '\0'})};
+    };
+    const auto [mirror, past_mirrors] = with(ours.remote, ours.local);
+    const auto [twin, past_twins] = with(ours.local, ours.remote);
+    const bool clear =
+        std::distance(mirror, past_mirrors) == 1 && std::distance(twin, past_twins) <= 1;
+    return clear ? &mirror->second : nullptr;
+}
+
 std::optional<Cause> Peers::cause_opposite(const Ends& ours) const {
-    const auto found = records_.find({ours.network, ours.remote, ours.local});
-    if (found == records_.end()) return std::nullopt;
-    const Cause cause = cause_in(found->second);
+    const Record* found = opposite(ours);
+    if (found == nullptr) return std::nullopt;
+    const Cause cause = cause_in(*found);
     if (cause.reason == Reason::none || points_at_peer(cause.reason)) return std::nullopt;
     return cause;
 }

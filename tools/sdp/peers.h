@@ -1,9 +1,10 @@
-// Asks the other end of a connection why it is on TCP, where that end is in the same namespace.
+// Asks the other end of a connection why it is on TCP, where that end mirrors its four-tuple.
 #pragma once
 
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "tools/sdp/survey.h"
 
@@ -12,7 +13,11 @@ namespace sdp::tools {
 struct Ends {
     std::string network, local, remote;
 
-    auto operator<=>(const Ends&) const = default;
+    // So that those which differ only in their namespace are neighbours.
+    bool operator<(const Ends& other) const {
+        return std::tie(local, remote, network) <
+               std::tie(other.local, other.remote, other.network);
+    }
 };
 
 class Peers {
@@ -23,6 +28,8 @@ public:
     [[nodiscard]] std::optional<Cause> cause_opposite(const Ends& ours) const;
 
 private:
+    [[nodiscard]] const Record* opposite(const Ends& ours) const;
+
     std::map<Ends, Record> records_;
 };
 

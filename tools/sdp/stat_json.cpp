@@ -21,6 +21,12 @@ void add_count(Json& counts, std::string_view name, std::uint64_t count) {
     counts[key] = counts.value(key, std::uint64_t{0}) + count;
 }
 
+// Its number, which lsns shows too.
+Json namespace_json(const std::string& name) {
+    const std::optional<std::uint64_t> number = namespace_number(name);
+    return number ? Json(*number) : Json();
+}
+
 Json connection_json(const Process& process, const Connection& connection) {
     const Record& record = connection.record;
     const Reason limiting = connection.offloaded() ? record.zero_copy_reason : record.reason;
@@ -31,6 +37,8 @@ Json connection_json(const Process& process, const Connection& connection) {
     json["role"] = record.accepted != 0 ? "server" : "client";
     json["local"] = connection.socket ? Json(connection.socket->local.text) : Json();
     json["remote"] = connection.socket ? Json(connection.socket->remote.text) : Json();
+    json["network_namespace"] = namespace_json(process.network);
+    json["pid_namespace"] = namespace_json(process.pid_namespace);
     json["offloaded"] = connection.offloaded();
     json["sending"] = record.sending != 0;
     json["receiving"] = record.receiving != 0;
@@ -68,6 +76,8 @@ Json process_json(const Process& process) {
     Json json;
     json["pid"] = process.pid;
     json["program"] = process.program;
+    json["network_namespace"] = namespace_json(process.network);
+    json["pid_namespace"] = namespace_json(process.pid_namespace);
     json["config_error"] = process.config_error.empty() ? Json() : Json(process.config_error);
     json["closed"] = std::move(closed);
     json["closed_triggers"] = std::move(triggers);

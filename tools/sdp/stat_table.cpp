@@ -1,6 +1,8 @@
 // `sdp stat` for people.
 #include <fmt/format.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <set>
 
 #include "config/settings.h"
@@ -43,18 +45,22 @@ std::string reason_cell(const Connection& connection, Reasons& reasons) {
     return fmt::format("{}; peer: {}", own.text(), connection.peer->text());
 }
 
+bool has_other_networks(const Survey& survey) {
+    const std::string own = network_of(::getpid());
+    return std::ranges::any_of(survey, [&](const Process& each) {
+        return !each.connections.empty() && !each.network.empty() && each.network != own;
+    });
+}
+
 std::string open_connections(const Survey& survey, Reasons& reasons) {
-    Table table{{{"PID", right},
-                 {"PROGRAM"},
-                 {"LOCAL"},
-                 {"REMOTE"},
-                 {"FABRIC"},
-                 {"BCOPY", right},
-                 {"SRCAVAIL", right},
-                 {"SINKAVAIL", right},
-                 {"TCP", right},
-                 {"THRESHOLDS"},
-                 {"REASON"}}};
+    constexpr std::ptrdiff_t before_network = 2;
+    const bool shows_network = has_other_networks(survey);
+    std::vector<Table::Column> columns{
+        {"PID", right}, {"PROGRAM"},      {"LOCAL"},           {"REMOTE"},
+        {"FABRIC"},     {"BCOPY", right}, {"SRCAVAIL", right}, {"SINKAVAIL", right},
+        {"TCP", right}, {"THRESHOLDS"},   {"REASON"}};
+    if (shows_network) columns.insert(columns.begin() + before_network, {"NETNS"});
+    Table table{columns};
     for (const Process& process : survey) {
         for (const Connection& each : process.connections) {
             const Record& record = each.record;
@@ -62,6 +68,11 @@ std::string open_connections(const Survey& survey, Reasons& reasons) {
                                            each.socket ? each.socket->local.text : "-",
                                            each.socket ? each.socket->remote.text : "-",
                                            std::string{each.offloaded() ? each.fabric() : "tcp"}};
+            if (shows_network) {
+                const auto number = namespace_number(process.network);
+                cells.insert(cells.begin() + before_network,
+                             number ? std::to_string(*number) : "-");
+            }
             for (const auto& [name, bytes] : carriers) {
                 cells.push_back(
                     bytes_cell(record.sent.*bytes + record.received.*bytes,

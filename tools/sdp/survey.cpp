@@ -15,6 +15,7 @@
 #include <memory>
 
 #include "config/words.h"
+#include "os/small_file.h"
 #include "tools/sdp/fd.h"
 
 namespace sdp::tools {
@@ -154,6 +155,7 @@ std::optional<Process> look_at(const FoundTable& published, const Filter& filter
                     .unlisted = copy->unlisted,
                     .seen = std::chrono::steady_clock::now(),
                     .network = network_of(published.pid),
+                    .pid_namespace = link_target(published.folder / "ns/pid"),
                     .has_workers = copy->has_workers,
                     .worker = copy->worker};
     for (const Record& record : copy->records) {
@@ -201,6 +203,10 @@ Survey take_survey(const Filter& filter) {
 }
 
 std::string network_of(int pid) { return link_target(fmt::format("/proc/{}/ns/net", pid)); }
+
+std::optional<std::uint64_t> namespace_number(std::string_view name) {
+    return os::leading_number(name.substr(name.find('[') + 1));
+}
 
 const Process* find_process(const Survey& survey, int pid) {
     const auto process = std::ranges::lower_bound(survey, pid, {}, &Process::pid);

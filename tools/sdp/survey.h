@@ -33,7 +33,7 @@ struct Process {
     BytesByMode sent{}, received{};  // by all its connections ever, whatever the filter
     std::uint64_t unlisted = 0;
     std::chrono::steady_clock::time_point seen;
-    std::string network;  // names its namespace
+    std::string network, pid_namespace;  // as /proc names them: "net:[4026531840]"
     bool has_workers = false;
     std::optional<Worker> worker;
 };
@@ -58,6 +58,8 @@ const Process* find_process(const Survey& survey, int pid);
 void add_rates(Survey& later, const Survey& earlier);
 // Empty if the process has gone.
 std::string network_of(int pid);
+// The number in such a name.
+std::optional<std::uint64_t> namespace_number(std::string_view name);
 
 struct Family {
     FamilyCopy totals;
