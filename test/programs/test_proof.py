@@ -193,9 +193,10 @@ def assert_reasons(stage, server, client, **options):
 
 @pytest.mark.parametrize("version", [4, 6], ids=["ipv4", "ipv6"])
 @pytest.mark.parametrize("kind", ["dnat", "redirect"])
-def test_a_changed_destination_says_rewritten(stage, kind, version):
-    host = prepare(stage, 1, kind, version)
-    assert_reasons(stage, "rewritten", "no_peer", listen=host, connect=host, port=FRONT)
+@with_timestamps
+def test_a_changed_destination_offloads(stage, kind, version, timestamps):
+    host = prepare(stage, timestamps, kind, version)
+    assert_offloaded(*talk(stage, "echo", listen=host, connect=host, port=FRONT))
 
 
 def test_swapped_sources_say_rewritten_at_every_end(stage):

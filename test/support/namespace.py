@@ -12,10 +12,12 @@ HOLDER = """PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && echo ready &&
 class NetworkNamespace:
     """Lives as long as `processes`. An ordinary user needs unprivileged user namespaces."""
 
-    def __init__(self, processes):
-        self._as_user = os.geteuid() != 0
-        user = ["--map-current-user", "--keep-caps"] if self._as_user else []
-        self._holder = processes.start(["unshare", "--net", *user, "sh", "-c", HOLDER],
+    def __init__(self, processes, within=None):
+        """`within` is a namespace that may then move devices into this one."""
+        self.as_user = os.geteuid() != 0
+        user = ["--map-current-user", "--keep-caps"] if self.as_user else []
+        command = ["unshare", "--net", *user, "sh", "-c", HOLDER]
+        self._holder = processes.start(within.command(command) if within else command,
                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         if self._holder.stdout.readline() != b"ready\n":
             raise PermissionError("cannot make a network namespace: run as root, or allow "
@@ -24,7 +26,7 @@ class NetworkNamespace:
 
     def command(self, words, env=None):
         """The command that runs `words` inside. Only `words` gets the preload of `env`."""
-        user = ["--user", "--preserve-credentials"] if self._as_user else []
+        user = ["--user", "--preserve-credentials"] if self.as_user else []
         variables = [f"{name}={value}" for name, value in (env or {}).items()
                      if name == "LD_PRELOAD" or name.startswith(("LIBSDP_", "SDP_"))]
         return ["nsenter", f"--target={self.pid}", "--net", *user,

@@ -13,6 +13,8 @@ from tools.ends import End, Pair, refusing, sdp, sdp_json
 RDMA_CODES = {"no_rdma", "no_key", "wrong_key", "locked_memory", "port_busy"}
 # These are provoked in test/programs/test_proof.py.
 PROOF_CODES = {"rewritten", "unproven"}
+# And these in test/programs/test_meeting_dir.py.
+DIRECTORY_CODES = {"meeting_dir_missing", "meeting_dir_denied", "meeting_dir_full"}
 
 # What the client does to an offloaded connection.
 HAND_BACKS = {
@@ -32,7 +34,7 @@ def expect(pair, code, field="reason", size=1):
 
 def test_every_code_has_a_test():
     provoked = {name[len("test_"):] for name in globals() if name.startswith("test_")}
-    elsewhere = RDMA_CODES | PROOF_CODES
+    elsewhere = RDMA_CODES | PROOF_CODES | DIRECTORY_CODES
     assert set(sdp_json("stat", "--reasons")["reasons"]) <= provoked | set(HAND_BACKS) | elsewhere
     assert RDMA_CODES <= set(re.findall(r"\w+", (ROOT / "docs/reasons.md").read_text()))
 
