@@ -22,7 +22,7 @@ from rows import Row, tables
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("SDP_BUILD") or ROOT / "build").resolve()
 NEEDED = ("libsdp.so", "sdpperf", "bench_bare_limit", "bench_busy_host",
-          "bench_idle_connections")
+          "bench_idle_connections", "bench_one_end")
 
 
 class Effort(NamedTuple):

@@ -119,12 +119,12 @@ class Program:
         self.out.seek(0)
         return self.out.read()
 
-    def await_listener(self, port: int) -> None:
-        """It does not connect, since some servers accept only once."""
+    def await_listener(self, port: int, beside: int | str = "self") -> None:
+        """In that process's network. It does not connect, since some servers accept only once."""
         listening = f":{port:04X} 00000000:0000 0A"
         deadline = time.monotonic() + DEADLINE_SECONDS
         while self.process.poll() is None:
-            with open("/proc/net/tcp") as table:
+            with open(f"/proc/{beside}/net/tcp") as table:
                 # Listeners come first, ahead of what may be a great many closed connections.
                 for line in table:
                     if listening in line:

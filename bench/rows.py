@@ -2,6 +2,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import bridge
 import outside
 import quota
 from cells import (REQUESTS, ROUND_TRIP, Unit, digits, size_text, stream_unit, verdict,
@@ -215,6 +216,35 @@ def busy_host_rows() -> list[Row]:
     ]
 
 
+def bridge_rows() -> list[Row]:
+    def lifetime(length: int) -> Row:
+        return by_program(f"bridge-lifetime-{length}", f"{length:,} round trips a connection",
+                          ROUND_TRIP, lambda on: bridge.lifetimes(length, on, on), 0.95)
+
+    def one_sided(plain: str) -> list[Row]:
+        ends = (plain != "server", plain != "client")
+        title = f"{plain} without the library"
+        return [
+            versus(f"bridge-plain-{plain}", f"Round trip, {title}", ROUND_TRIP,
+                   bridge.round_trips(64, False, False), bridge.round_trips(64, *ends), 0.95),
+            *(versus(f"bridge-plain-{plain}-{length}", f"{length} round trips a connection, {title}",
+                     ROUND_TRIP, bridge.lifetimes(length, False, False),
+                     bridge.lifetimes(length, *ends), 0.95) for length in (20, 140))]
+
+    if not bridge.possible():
+        return []
+    return [
+        by_program("bridge-rr", "1 KiB round trip", ROUND_TRIP,
+                   lambda on: bridge.round_trips(KIB, on, on), 30),
+        by_program("bridge-redis-1", "Redis GET, 1 client", REQUESTS,
+                   lambda on: bridge.redis(on, 1), 6),
+        by_program("bridge-redis-50", "Redis GET, 50 clients", REQUESTS,
+                   lambda on: bridge.redis(on, 50), 5),
+        *(closely(lifetime(length), 3) for length in (20, 60, 140, 1000)),
+        *(closely(row, 3) for plain in ("server", "client") for row in one_sided(plain)),
+    ]
+
+
 def at_most(name: str, title: str, probe: Probe, field: str, unit: str, most: float) -> Row:
     def cells(results: Results) -> list[str]:
         return [with_spread(results.values(probe, field), unit),
@@ -311,6 +341,7 @@ def tables() -> list[Table]:
         Table("Speed", ratios, speed_rows()),
         Table("Never slower", ratios, cost_rows()),
         Table("A busy host", ratios, busy_host_rows()),
+        Table("Between containers", ratios, bridge_rows()),
         Table("Footprint", ["What", "Measured", "Goal", "Result"], footprint_rows()),
         Table("`auto` against the best forced mode",
               ["Stream", *FORCED_MODES, "auto", "Mostly by", "Ratio", "Goal", "Result"],
