@@ -24,6 +24,8 @@ public:
     virtual ~Peer();
 
     [[nodiscard]] pid_t pid() const { return pid_; }
+    // What its death is told by: its pid, or a number that no process has if that is hidden.
+    [[nodiscard]] pid_t number() const { return alias_ != 0 ? alias_ : pid_; }
     [[nodiscard]] bool is(pid_t pid, bool same_user, bool admit) const {
         return pid == pid_ && same_user == same_user_ && admit == admit_;
     }
@@ -56,11 +58,15 @@ public:
 
 protected:
     // For one outside our PID namespace.
-    void watch_by(long pidfd) { pidfd_.adopt(pidfd); }
+    void watch_by(long pidfd, pid_t alias) {
+        pidfd_.adopt(pidfd);
+        alias_ = alias;
+    }
 
 private:
     std::array<std::atomic<std::uint64_t>, 31> last_rings_{};
     pid_t pid_;
+    pid_t alias_ = 0;
     bool same_user_;
     bool admit_;
     os::OwnFd pidfd_;

@@ -33,7 +33,9 @@ public:
         const Reason reason = near_knows_more ? near_reason_ : far_reason_;
         if (near_ && (!far_may_work_ || steps < steps_for_near))
             return {Outcome::Kind::pending, reason};
-        return {Outcome::Kind::failed, reason == Reason::meeting ? Reason::no_peer : reason};
+        const bool hopeless = !far_may_work_ && !near_knows_more;
+        return {hopeless ? Outcome::Kind::hopeless : Outcome::Kind::failed,
+                reason == Reason::meeting ? Reason::no_peer : reason};
     }
     [[nodiscard]] bool by_rdma() const override { return far_ != nullptr; }
 

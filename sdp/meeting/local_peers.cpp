@@ -26,6 +26,14 @@ struct WatchedPeer : Peer {
     runtime::Budget::Share share;
 };
 
+// They lie above the kernel's highest pid. Should one come again, a death is only looked for in
+// vain.
+pid_t new_alias() {
+    constexpr std::uint32_t count = 1U << 30U;
+    static constinit std::atomic<std::uint32_t> made{0};
+    return static_cast<pid_t>(count + made++ % count);
+}
+
 class IntroducedPeer final : public Peer {
 public:
     IntroducedPeer(const Introduced& who, runtime::Budget::Share watch, bool same_user, bool admit)
@@ -36,7 +44,7 @@ public:
           pidfd_share_{std::move(watch)} {
         constexpr int peer_pidfd = 77;  // SO_PEERPIDFD, from Linux 6.5
         if (pidfd_share_ && pid() == 0)
-            watch_by(tcp::option<int>(who.line, SOL_SOCKET, peer_pidfd, -1));
+            watch_by(tcp::option<int>(who.line, SOL_SOCKET, peer_pidfd, -1), new_alias());
     }
 
     // Why its bells cannot be rung, or none.
@@ -122,7 +130,7 @@ std::shared_ptr<Peer> find_introduced(const Introduced& who, bool admit, Reason&
     reason = peer->reach();
     if (reason != Reason::none) return nullptr;
     introduced_peers->push_back(peer);
-    if (peer->pidfd() >= 0) the_runtime->watch_process(peer->pidfd(), peer->pid());
+    if (peer->pidfd() >= 0) the_runtime->watch_process(peer->pidfd(), peer->number());
     return peer;
 } catch (const std::bad_alloc&) {
     reason = Reason::no_resources;

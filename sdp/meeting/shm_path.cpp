@@ -46,7 +46,9 @@ public:
     }
     [[nodiscard]] bool watches_peer() const override { return short_cut->peer().pidfd() >= 0; }
     [[nodiscard]] bool peer_is_alive() const override { return short_cut->peer().alive(); }
-    [[nodiscard]] bool leads_to(pid_t pid) const override { return short_cut->peer().pid() == pid; }
+    [[nodiscard]] bool leads_to(pid_t pid) const override {
+        return short_cut->peer().number() == pid;
+    }
     [[nodiscard]] bool abandoned() const override { return segment_->tenancy().retired(); }
     void abandon() override { segment_->tenancy().retire(); }
     [[nodiscard]] bool has_rung(unsigned sides) const override {

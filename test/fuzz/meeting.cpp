@@ -13,7 +13,8 @@
 
 #include "fabric/shm/segment.h"
 #include "os/bell.h"
-#include "sdp/meeting/meeting.h"
+#include "sdp/meeting/indirect_meeting.h"
+#include "sdp/meeting/introduction.h"
 #include "sdp/meeting/suspect_sockets.h"
 #include "sdp/meeting/verbs_handshake.h"
 
@@ -220,6 +221,39 @@ void peer_listens(Host& host, Meeting& meeting, Script& script) {
     use(*outcome.path->channel, segment);
 }
 
+// The product waits as the server of a diverted connection.
+void peer_introduces_itself(Host& host, Script& script) {
+    Descriptors own;
+    const std::unique_ptr<Meeting> meeting = indirect_meeting::await_nearby(host.ends, host.ends);
+    REQUIRE(meeting->step(host, false, false).kind == Kind::pending);
+    os::AbstractName place{"libsdp/dialled/1"};
+    for (const tcp::Address* end : {&host.ends.remote, &host.ends.local}) {
+        place.append("/");
+        place.append_hex(end->host);
+        place.append_hex(end->port);
+    }
+    const int line = own.unix_socket();
+    REQUIRE(connect(line, reinterpret_cast<const sockaddr*>(place.address()), place.size()) == 0);
+
+    const Introduction::Words words;
+    Wire sent = tampered(Handshake::bytes_of(words), script);
+    std::vector<int> fds;
+    while (fds.size() < 4 && rarely(script)) fds.push_back(make_offer(own, script).fd);
+    send_greeting(line, sent, fds);
+    // Otherwise the meeting ends with the caller still waiting.
+    if (rarely(script)) return;
+    const Meeting::Outcome outcome = meeting->step(host, false, true);
+    const bool sound = host.refusal == Reason::none && sent.size() >= sizeof words &&
+                       begins_with(sent, Handshake::bytes_of(words.version));
+    REQUIRE(outcome.kind == (sound ? Kind::met : Kind::failed) ||
+            (outcome.kind == Kind::failed && !fds.empty()));
+    if (outcome.kind != Kind::met) return;
+    Introduction answer;
+    REQUIRE(answer.peek(line) == sizeof words && answer.ringer < 0 && answer.probe < 0);
+    scribble(answer.segment, script);
+    use(*outcome.path->channel, answer.segment);
+}
+
 void meet_on_one_host(Script& script) {
     static Host host;
     const int descriptors_before = count_descriptors();
@@ -230,6 +264,7 @@ void meet_on_one_host(Script& script) {
     REQUIRE(meeting != nullptr);
     (script.ConsumeBool() ? peer_listens : peer_dials)(host, *meeting, script);
     meeting.reset();
+    peer_introduces_itself(host, script);
     suspect_sockets::clear();
     REQUIRE(count_descriptors() == descriptors_before);
 }
