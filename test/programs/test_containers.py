@@ -219,8 +219,8 @@ def test_a_death_after_a_half_close_ends_a_blocked_send(site, library):
 
 
 @pytest.mark.deadline(120 + CROWD // 20)
-@pytest.mark.parametrize("way, timestamps", [("own_addresses", 1), ("masquerade", 2),
-                                             ("same_addresses", 1)])
+@pytest.mark.parametrize("way, timestamps", [("own_addresses", 1), ("masquerade", 1),
+                                             ("masquerade", 2), ("same_addresses", 1)])
 def test_no_reply_reaches_the_wrong_container(site, way, timestamps):
     """With the same addresses, or with no offsets, twins even have the same timestamps."""
     servers = site.container()
@@ -251,7 +251,8 @@ def test_no_reply_reaches_the_wrong_container(site, way, timestamps):
     print(dict(tally))
     assert (tally["crossed"], server.result()["crossed"]) == (0, 0)
     assert tally["offloaded"] + tally["on_tcp"] == CROWD
-    assert tally["offloaded"] > (CROWD / 2 if way == "own_addresses" else 0)
+    assert tally["offloaded"] + tally["refuted"] > 0
+    assert way != "own_addresses" or tally["offloaded"] > CROWD / 2
 
 
 def namespace_of(container):

@@ -39,6 +39,9 @@ with_timestamps = pytest.mark.parametrize("timestamps", [1, 2], ids=["offsets", 
 def rules(kind, host):
     if kind == "snat":
         return nat.table(postrouting=nat.swap_sources(host, BACK, SOURCES))
+    if kind == "dnat_and_snat":
+        return nat.table(output=nat.dnat(host, FRONT, BACK),
+                         postrouting=nat.swap_sources(host, BACK, SOURCES))
     if kind == "masquerade":
         return nat.table(postrouting=f"{nat.family(host)} saddr != {host} masquerade")
     if kind == "redirect":
@@ -60,7 +63,8 @@ def prepare(stage, timestamps, kind="dnat", version=4):
                                  f"ip address add {host[:-1]}2{suffix}")
     stage.network.sysctl(tcp_timestamps=timestamps)
     stage.network.load_rules(rules(kind, host))
-    stage.settings["offload_after"] = 0
+    # A client that met before its twin had connected would find no mirror, and look elsewhere.
+    stage.settings["offload_after"] = 1 if kind == "snat" else 0
     return host
 
 
@@ -102,6 +106,12 @@ def test_twins_are_kept_apart(stage, kind, timestamps, version):
 def test_the_witness_alone_keeps_twins_apart(stage, kind, launcher):
     """The destination is as dialled and the clocks agree. On one core a relay keeps in step."""
     assert_kept_apart(stage, kind, 2, 4, TRIES or (100 if kind == "snat" else 10), launcher)
+
+
+@with_timestamps
+def test_diverted_twins_are_kept_apart(stage, timestamps):
+    """Each server waits under the four-tuple that the other's client has dialled."""
+    assert_kept_apart(stage, "dnat_and_snat", timestamps, 4, TRIES or 20)
 
 
 @pytest.mark.deadline(120 + 20 * LONG_TRIES)

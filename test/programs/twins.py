@@ -60,6 +60,7 @@ def routes(kind, host, port):
         "dnat": [((host, port), FRONT), ((host, port), BACK)],
         "redirect": [((host, port), FRONT), ((host, port), BACK)],
         "snat": [((host, port), BACK), ((host, port + 1), BACK)],
+        "dnat_and_snat": [((host, port), FRONT), ((host, port + 1), FRONT)],
         "masquerade": [((OTHER_HOST.get(host), port), BACK), ((host, port), BACK)],
         "relay": [((host, port), BACK)],
     }[kind]
@@ -79,9 +80,10 @@ def connect(listener, host, ways):
     for client, (_, port) in zip(clients, ways):
         client.connect((host, port))
     servers = [listener.accept()[0] for _ in ways]
-    seen = {(server.getpeername(), server.getsockname()): number
-            for number, server in enumerate(servers)}
-    lookalikes = [seen.get((client.getsockname(), client.getpeername())) for client in clients]
+    # Where all are diverted, the ends are named by the port that was dialled.
+    named = FRONT if all(port == FRONT for _, port in ways) else BACK
+    seen = {(server.getpeername(), named): number for number, server in enumerate(servers)}
+    lookalikes = [seen.get((client.getsockname(), client.getpeername()[1])) for client in clients]
     # A lone client is a relay's, so no server is its own.
     clashes = sum(found is not None and (found != number or len(ways) == 1)
                   for number, found in enumerate(lookalikes))
