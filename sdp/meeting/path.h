@@ -5,6 +5,7 @@
 
 #include "fabric/channel.h"
 #include "sdp/kernel/tcp.h"
+#include "sdp/meeting/candidate.h"
 #include "sdp/stats/record.h"
 
 namespace sdp {
@@ -52,6 +53,9 @@ public:
     // Where its events arrive, if they come from a device. It outlives the path.
     fabric::verbs::EventLine* line = nullptr;
     tcp::FourTuple ends;
+    // The candidate's socket does not mirror `ends` in our namespace. The proof takes it over.
+    bool indirect = false;
+    std::unique_ptr<Candidate> candidate;
     FabricKind kind = FabricKind::none;
     Reason if_channel_fails = Reason::peer_left;
     bool speaks_first = false;
