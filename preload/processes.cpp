@@ -162,6 +162,8 @@ bool before_clone(unsigned long flags) {
     return false;
 }
 
+void before_spawn() { pin_inherited(Trigger::exec); }
+
 void before_seccomp_filter() {
     if (!may_edit_table()) return;
     const Guard guard;
