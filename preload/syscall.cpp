@@ -4,11 +4,13 @@
 
 #include "preload/descriptors.h"
 #include "preload/libc.h"
+#include "preload/notices.h"
 #include "preload/privileges.h"
 #include "preload/processes.h"
 #include "preload/rings.h"
 #include "preload/startup.h"
 #include "preload/tracking.h"
+#include "sdp/runtime/runtime.h"
 #include "sdp/socket/process.h"
 
 namespace sdp::preload {
@@ -34,7 +36,10 @@ long call(Result (*function)(Parameters...), const Arguments& arguments) {
 }
 
 long in_kernel(long number, const Arguments& a) {
-    return with_errno(os::raw_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]));
+    constexpr long last_error = -4095;
+    const long result = os::raw_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+    // An offset in /proc/self/mem, for one, may be below that.
+    return result < last_error ? result : with_errno(result);
 }
 
 long clone_with(long number, const Arguments& arguments, unsigned long flags) {
@@ -180,8 +185,33 @@ std::optional<long> with_tracked_descriptors(long number, const Arguments& a) {
     return std::nullopt;
 }
 
+void take_notice(Notice notice, long argument) {
+    switch (notice) {
+        case Notice::none:
+            break;
+        case Notice::will_vfork_and_exec:
+            before_clone(static_cast<unsigned long>(argument));
+            before_spawn();
+            break;
+        case Notice::will_hand_on:
+            if (look_up(static_cast<int>(argument)).connection() != nullptr)
+                pin(static_cast<int>(argument), Trigger::exec);
+            break;
+        case Notice::privileges_changed:
+            if (the_runtime->thread_descends_from_caller()) after_privileges_change();
+            break;
+        case Notice::calls_will_bypass:
+            before_bypass(Trigger::seccomp);
+            before_seccomp_filter();
+            break;
+    }
+}
+
 std::optional<long> at_any_time(long number, const Arguments& a) {
     switch (number) {
+        case notice_number:
+            take_notice(static_cast<Notice>(a[0]), a[1]);
+            return 0;
         case SYS_socket:
             return call(::socket, a);
         case SYS_accept:
