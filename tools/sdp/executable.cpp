@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
+#include <utility>
 
 #include "config/words.h"
 #include "tools/sdp/fd.h"
@@ -97,35 +98,44 @@ std::string privilege_obstacle(const std::string& path) {
     return has_capabilities && ::getuid() != 0 ? "has file capabilities" : "";
 }
 
-std::string elf_obstacle(const Fd& file) {
-    const auto elf = read_header<Elf64_Ehdr>(file, 0, 0);
-    if (std::memcmp(elf.e_ident, ELFMAG, SELFMAG) != 0) return {};
+std::string elf_obstacle(const Fd& file, const Elf64_Ehdr& elf, bool go) {
     if (elf.e_ident[EI_CLASS] != ELFCLASS64) return "is a 32-bit program";
-    if (is_go(file, elf)) return "is a Go program, which makes its own system calls";
     const std::string loader = loader_of(file, elf);
-    if (loader.empty()) return "is statically linked";
+    if (loader.empty()) return go ? "" : "is statically linked";
     if (has_thread_sanitizer(file, elf)) return "is built with ThreadSanitizer";
     return loader.find("ld-musl") != std::string::npos ? "uses musl, not glibc" : "";
 }
 
-std::string obstacle(const std::string& program, int interpreters) {
-    const std::string path = search_path(program);
-    if (path.empty() || interpreters > max_interpreters) return {};
-    const Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+Executable inspect_file(const std::string& program, int interpreters) {
+    Executable found;
+    found.path = search_path(program);
+    if (found.path.empty() || interpreters > max_interpreters) return found;
+    const Fd file{::open(found.path.c_str(), O_RDONLY | O_CLOEXEC)};
     const std::string start = read_bytes(file, 0, max_first_line);
     if (start.starts_with("#!")) {
         std::string_view line = std::string_view{start}.substr(2, start.find('\n') - 2);
         std::string interpreter{config::take_word(line)};
-        if (interpreter.ends_with("/env")) interpreter = config::take_word(line);
-        const std::string found = obstacle(interpreter, interpreters + 1);
-        return found.empty() ? "" : fmt::format("is run by {}, which {}", interpreter, found);
+        const bool by_env = interpreter.ends_with("/env");
+        if (by_env) interpreter = config::take_word(line);
+        Executable inner = inspect_file(interpreter, interpreters + 1);
+        inner.path = found.path;
+        inner.run_by = fmt::format("is run by {}, which {}", interpreter, inner.run_by);
+        if (by_env && !std::exchange(inner.go_program, {}).empty())
+            inner.obstacle = "is a Go program that env starts, not 'sdp run'";
+        return inner;
     }
-    const std::string privileged = privilege_obstacle(path);
-    return privileged.empty() ? elf_obstacle(file) : privileged;
+    found.obstacle = privilege_obstacle(found.path);
+    if (!found.obstacle.empty() || !start.starts_with(ELFMAG)) return found;
+    const auto elf = read_header<Elf64_Ehdr>(file, 0, 0);
+    const bool go = is_go(file, elf);
+    found.obstacle = elf_obstacle(file, elf, go);
+    if (go && found.obstacle.empty()) found.go_program = found.path;
+    found.is_static = loader_of(file, elf).empty();
+    return found;
 }
 
 }  // namespace
 
-std::string obstacle_to_preloading(const std::string& program) { return obstacle(program, 0); }
+Executable inspect_executable(const std::string& program) { return inspect_file(program, 0); }
 
 }  // namespace sdp::tools

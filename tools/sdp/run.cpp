@@ -10,6 +10,7 @@
 #include "tools/common/library.h"
 #include "tools/sdp/commands.h"
 #include "tools/sdp/executable.h"
+#include "tools/sdp/go_program.h"
 #include "tools/sdp/output.h"
 #include "tools/sdp/supervise.h"
 
@@ -95,9 +96,17 @@ void export_preload(const fs::path& library) {
 }
 
 // Returns only if it fails.
-int become(std::vector<std::string> command) {
+int become(std::vector<std::string> command, const fs::path& library, bool reach_go) {
     std::vector<char*> words(command.size() + 1);
     std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+    const Executable found = inspect_executable(command.front());
+    const std::string obstacle = found.go_program.empty()
+                                     ? found.obstacle
+                                     : become_go_program(found, words.data(), library, reach_go);
+    if (!obstacle.empty()) {
+        complain(fmt::format("warning: {} {}{}, so its connections stay on TCP", command.front(),
+                             found.run_by, obstacle));
+    }
     ::execvp(words.front(), words.data());
     const int error = errno;
     complain(fmt::format("cannot run '{}': {}", command.front(), std::strerror(error)));
@@ -109,17 +118,17 @@ int run(const RunOptions& options) {
     const auto config = config::Config::load();
     for (const std::string& error : config.errors()) complain(error);
     if (config.failed()) return own_failure_status;
-    export_preload(find_library());
+    const fs::path library = find_library();
+    export_preload(library);
     export_sanitizer_options();
 
-    const std::string& program = options.command.front();
-    if (const std::string obstacle = obstacle_to_preloading(program); !obstacle.empty()) {
-        complain(fmt::format("warning: {} {}, so its connections stay on TCP", program, obstacle));
-    }
-    if (!options.summary) return become(options.command);
+    const auto become_program = [&] {
+        return become(options.command, library, config.values().go);
+    };
+    if (!options.summary) return become_program();
 
     Summary summary;
-    const int status = supervise([&] { return become(options.command); }, summary);
+    const int status = supervise(become_program, summary);
     std::fputs(summary.finish().c_str(), stderr);
     return end_alike(status);
 }
