@@ -1,6 +1,8 @@
 // Arming our own wake-ups, and delivering the peer's.
 #pragma once
 
+#include <utility>
+
 #include "fabric/channel.h"
 #include "fabric/shm/peer.h"
 #include "fabric/shm/segment.h"
@@ -40,7 +42,7 @@ public:
 
     void deliver(Side side) {
         const std::uint32_t armed = peer_.armed.fetch_and(~mask(side)) & mask(side);
-        std::uint64_t rung = 0;
+        std::pair<std::uint64_t, std::uint64_t> rung{};
         for (unsigned i = 0; i < 2; ++i) {
             if ((armed & (1U << i)) != 0) {
                 peer_.futex[i].fetch_add(1);
@@ -51,7 +53,8 @@ public:
             const std::uint64_t bell = peer_.bell[i].load(std::memory_order_relaxed);
             const std::uint64_t batch = peer_.batch[i].load(std::memory_order_relaxed);
             if (process_.was_rung(bell, batch)) continue;
-            if (bell != std::exchange(rung, bell)) ring(bell);
+            // The first side's ring may have let the peer arm anew, in a batch that it did not end.
+            if (const std::pair both{bell, batch}; both != std::exchange(rung, both)) ring(bell);
             process_.note_ring(bell, batch);
         }
     }
