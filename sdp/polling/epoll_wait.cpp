@@ -116,7 +116,8 @@ long wait_for_events(EpollRoster& roster, std::span<epoll_event> events, std::si
     wait(waiter);
     roster.crowded.store(waiter.found() == events.size(), relaxed);
     // Nothing announces a hot socket's events, so nobody may be left waiting while there is one.
-    if (roster.nested || (roster.sleepers > 0 && roster.any_hot())) roster.keep_readable();
+    // Nor does anything announce mail whose ring this thread has taken since its last scan.
+    if (roster.nested || (roster.sleepers > 0 && roster.busy())) roster.keep_readable();
     return waiter.count;
 }
 
