@@ -1,5 +1,6 @@
 """Under `sdp run`, a Go program does just what it does alone, while its bytes stay off TCP."""
 import os
+import random
 import re
 import shutil
 
@@ -78,3 +79,12 @@ def test_it_works_from_a_moved_folder_and_under_its_own_name(kind):
                                   "starts_itself"])).stderr
     # The one that is started as /proc/self/exe has another name.
     assert "6 of 8 connections offloaded" in said
+
+
+def test_no_edge_is_missed_while_connections_offload():
+    seed, rounds = random.randrange(1 << 32), os.environ.get("SDP_GO_ROUNDS", "3000")
+    print(f"seed {seed}")
+    with Stage(library=False) as stage:
+        said = run(stage.command([*REACH, "--summary", "--offload-after=0", build("static"),
+                                  "offloads_miss_no_edge", seed, rounds])).stderr
+    assert int(re.search(r"(\d+) of \d+ connections offloaded", said)[1]) > 0

@@ -31,9 +31,12 @@ func check(err error) {
 
 func listen() net.Listener { return must(net.Listen("tcp", "127.0.0.1:0")) }
 
+func dial(listener net.Listener) *net.TCPConn {
+	return must(net.Dial("tcp", listener.Addr().String())).(*net.TCPConn)
+}
+
 func connect(listener net.Listener) (near, far *net.TCPConn) {
-	near = must(net.Dial("tcp", listener.Addr().String())).(*net.TCPConn)
-	return near, must(listener.Accept()).(*net.TCPConn)
+	return dial(listener), must(listener.Accept()).(*net.TCPConn)
 }
 
 func echo(connection io.ReadWriteCloser) {
