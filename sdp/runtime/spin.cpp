@@ -15,6 +15,16 @@ namespace {
 // A spin that has lasted so long asks whether another thread wants the processor.
 constexpr Duration spin_between_yields = std::chrono::microseconds{4};
 
+struct SpinStyle {
+    int stretch;  // of the setting
+    Duration before_first_yield;
+};
+constexpr SpinStyle plain_style{1, spin_between_yields};
+// Such a scheduler's own threads take a yield every few microseconds, which would pass for a crowd.
+// And a sleep costs about four wake-ups there, since those threads go to sleep as well.
+constexpr SpinStyle scheduler_style{4, std::chrono::hours{1}};
+constinit std::atomic<const SpinStyle*> spin_style{&plain_style};
+
 constinit std::array<YieldAccount, 256> accounts;
 // The quickest that one has been.
 constinit std::atomic<Duration> cost_of_system_call{Duration::max()};
@@ -50,6 +60,8 @@ Yielded give_way(bool again) {
 
 }  // namespace
 
+void spin_beside_own_scheduler() { spin_style = &scheduler_style; }
+
 bool WaitHabit::yield_at_once() {
     return spins.rests() && (crowded = give_way(true) == Yielded::to_another);
 }
@@ -74,8 +86,9 @@ void Spin::begin(WaitHabit& habit, Duration longest) {
 void Spin::check_time() {
     const Instant now = os::now();
     if (until_ == never) {
-        until_ = now + spin_allowance(longest_, *os::cpu_quota, now);
-        next_yield_ = now + spin_between_yields;
+        const SpinStyle& style = *spin_style.load(std::memory_order_relaxed);
+        until_ = now + spin_allowance(style.stretch * longest_, *os::cpu_quota, now);
+        next_yield_ = now + style.before_first_yield;
     }
     if (now >= until_) {
         habit_->spins.wasted();

@@ -54,6 +54,9 @@ inline Duration spin_allowance(Duration wanted, os::CpuQuota& quota, Instant now
     return wanted > cost_of_sleep && quota.binds(now) ? cost_of_sleep : wanted;
 }
 
+// For a process that schedules its own tasks on several threads, which wake each other for each.
+void spin_beside_own_scheduler();
+
 // How one kind of a thread's waits has gone.
 struct WaitHabit {
     SpinJudge spins, yields;
