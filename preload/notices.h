@@ -7,7 +7,8 @@ namespace sdp::preload {
 inline constexpr long notice_number = 0x534450;
 
 enum class Notice : long {
-    none,
+    // The process schedules its own tasks on several threads.
+    has_own_scheduler,
     // With the flags of the clone. Its child will not call the library, except for notices.
     will_vfork_and_exec,
     // With a descriptor of the parent's, from that child.

@@ -187,7 +187,8 @@ std::optional<long> with_tracked_descriptors(long number, const Arguments& a) {
 
 void take_notice(Notice notice, long argument) {
     switch (notice) {
-        case Notice::none:
+        case Notice::has_own_scheduler:
+            spin_beside_own_scheduler();
             break;
         case Notice::will_vfork_and_exec:
             before_clone(static_cast<unsigned long>(argument));

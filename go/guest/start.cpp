@@ -21,7 +21,8 @@ namespace {
 // The file may have changed since it was examined, so this is the survey that counts.
 void reach(const Image& image, std::string_view guest) {
     const Survey found = survey(image);
-    if (found.obstacle || notify(preload::Notice::none) != 0) return;
+    // The notice also shows that the library is there.
+    if (found.obstacle || notify(preload::Notice::has_own_scheduler) != 0) return;
     sdp_go_goroutine_offset = found.goroutine_offset;
     follow_execs(guest);
     redirect(image, found, replacement_for);
