@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rig import Failure, Program, Rig, free_port, run
+from rig import Failure, Program, Rig, free_port, run, two_cpus
 
 HERE = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("SDP_BUILD") or HERE.parent / "build").resolve()
@@ -26,42 +26,49 @@ LOADS = {**WITH_SERVER, "files": "No socket: reading a small file",
          "garbage": "No socket: sorting and collecting garbage"}
 
 
-def measure(program: Path, load: str, seconds: float, library: bool) -> float:
+def measure(program: Path, load: str, seconds: float, cores: list[str], library: bool) -> float:
     env = Rig(BUILD, BUILD, seconds, 0).environment(library=False)
     port = free_port()
     command = [*([BUILD / "sdp", "run", "--go=yes"] if library else []), program, load, port]
     with contextlib.ExitStack() as stack:
         if load in WITH_SERVER:
-            stack.enter_context(Program([*command, "serve"], env)).await_listener(port)
-        return float(run([*command, seconds], env))
+            server = Program(["taskset", "-c", cores[0], *command, "serve"], env)
+            stack.enter_context(server).await_listener(port)
+        return float(run(["taskset", "-c", cores[1], *command, seconds], env))
 
 
-def row(program: Path, load: str, seconds: float, rounds: int) -> str:
+def row(program: Path, load: str, seconds: float, cores: list[str], rounds: int) -> str:
     rates: dict[bool, list[float]] = {False: [], True: []}
     for turn in range(rounds):
         for library in (turn % 2 == 0, turn % 2 != 0):
-            rates[library].append(measure(program, load, seconds, library))
+            rates[library].append(measure(program, load, seconds, cores, library))
     ratios = [ours / plain for ours, plain in zip(rates[True], rates[False])]
+    low, median, high = statistics.quantiles(ratios)
     return (f"| {LOADS[load]} | {statistics.median(rates[False]):,.0f} "
-            f"| {statistics.median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f} |")
+            f"| {median:.2f} | {low:.2f} to {high:.2f} |")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("loads", nargs="*", metavar="LOAD", help=f"of {', '.join(LOADS)}")
     parser.add_argument("--go", default="go", help="the toolchain's command")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=0.7, help="of one run")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--cores", choices=["shared", "own", "one"], default="shared",
+                        help="the ends share two cores, have one each, or share one")
+    parser.add_argument("--seconds", type=float, default=0.2, help="of one run")
     options = parser.parse_args()
     if unknown := set(options.loads) - set(LOADS):
         parser.error(f"unknown load: {', '.join(sorted(unknown))}")
     program = BUILD / "bench_go"
     subprocess.run([options.go, "build", "-buildvcs=false", "-o", program], cwd=HERE / "go",
                    check=True)
-    print("| Load | On TCP, a second | Ratio | Range |\n|---|---|---|---|")
+    first, second = map(str, (two_cpus() * 2)[:2])
+    cores = {"shared": [f"{first},{second}"] * 2, "own": [first, second], "one": [first] * 2}
+    print("| Load | On TCP, a second | Ratio | Quartiles |\n|---|---|---|---|")
     try:
         for load in options.loads or LOADS:
-            print(row(program, load, options.seconds, options.rounds), flush=True)
+            print(row(program, load, options.seconds, cores[options.cores], options.rounds),
+                  flush=True)
     except Failure as failure:
         print(failure, file=sys.stderr)
         return 1
