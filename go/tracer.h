@@ -42,7 +42,8 @@ private:
     TracerState& state_;
     long traced_thread_;
     long helper_ = -1;
-    alignas(16) std::array<std::byte, 8 << 10> stack_;  // NOLINT(*-member-init)
+    // Most of it is for the loader, should it bind a symbol on the way.
+    alignas(16) std::array<std::byte, 24 << 10> stack_;  // NOLINT(*-member-init)
 };
 
 void await_tracer(TracerState& state);

@@ -50,6 +50,7 @@ void before_filter() {
         notify(Notice::calls_will_bypass);
         restore_handlers();
         undo_redirection();
+        await_starting_threads();
     });
 }
 

@@ -14,6 +14,8 @@ namespace {
 // The deepest call is an exec of the program itself, in the child of a vfork.
 constexpr std::size_t thread_stack_size = 128 << 10;
 
+constinit std::atomic<int> threads_starting{0};
+
 struct ThreadStart {
     Address stack, goroutine, function;
 };
@@ -21,6 +23,7 @@ struct ThreadStart {
 // Go has blocked every signal, and notes the thread's id itself before it lets any in.
 void* run_thread(void* pointer) {
     const ThreadStart start = *static_cast<ThreadStart*>(pointer);
+    --threads_starting;
     sdp_go_run_thread(&this_thread.stack_top, start.stack, start.function, start.goroutine);
     return nullptr;
 }
@@ -56,10 +59,17 @@ void start_thread(Call& call) {
     const auto stack = call.slot<Address>(8);
     auto* start = pointer_to<ThreadStart>(stack) - 1;
     *start = {stack, call.slot<Address>(24), call.slot<Address>(32)};
+    ++threads_starting;
     const int error = any_started ? create_thread(start) : create_first_thread(start);
     if (error == 0) any_started = true;
+    if (error != 0) --threads_starting;
     // Go looks only at the sign.
     call.slot<int>(40) = error == 0 ? 1 : -error;
+}
+
+void await_starting_threads() {
+    const timespec pause{.tv_sec = 0, .tv_nsec = 20'000};
+    while (threads_starting > 0) os::sys(SYS_nanosleep, &pause);
 }
 
 void end_thread(Call& call) {

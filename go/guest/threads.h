@@ -9,4 +9,7 @@ namespace sdp::go {
 void start_thread(Call& call);
 void end_thread(Call& call);
 
+// Until libc has made its calls for those that are on their way.
+void await_starting_threads();
+
 }  // namespace sdp::go
