@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(libsdp VERSION 0.1.0 LANGUAGES CXX
+project(libsdp VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "The Sockets Direct Protocol in user space")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -19,6 +19,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 option(SDP_WERROR "Treat compiler warnings as errors" OFF)
 option(SDP_TESTS "Build the tests" ON)
 option(SDP_UNITY "Compile each program's files together, in a third of the time" OFF)
+option(SDP_SELF_CONTAINED "Link the tools so that they need only glibc" OFF)
 set(SDP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections
@@ -34,10 +35,15 @@ if(SDP_SANITIZE STREQUAL undefined)
     # That check needs free descriptors, which some scenarios do not leave.
     add_compile_options(-fno-sanitize=vptr)
 endif()
-add_compile_definitions(SDP_VERSION="${PROJECT_VERSION}")
+if(SDP_SELF_CONTAINED)
+    # Some compilers write their own folder into each program. CMake takes that out on installing,
+    # but only together with a path of its own.
+    set(CMAKE_BUILD_RPATH ${PROJECT_BINARY_DIR})
+    set(CMAKE_INSTALL_REMOVE_ENVIRONMENT_RPATH ON)
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include(GNUInstallDirs)
-find_package(Threads REQUIRED)
+include(cmake/dependencies.cmake)
 
 # Objects go under obj/, because the folder sdp/ and the program sdp share a name.
 macro(add_folders)

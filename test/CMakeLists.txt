@@ -1,9 +1,9 @@
 # The Catch2 binary, and the helper programs that pytest runs.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp sim/*.cpp)
 
-find_package(Catch2 REQUIRED)
 set(kernel_sources ../sdp/kernel/other_end.cpp ../sdp/kernel/routes.cpp ../sdp/kernel/tcp.cpp)
-add_executable(unit_tests support/catch_main.cpp ${unit_sources} ${kernel_sources})
+add_executable(unit_tests support/catch_main.cpp ${unit_sources} ${kernel_sources}
+                          ../sdp/meeting/hmac.cpp)
 # Catch2 2.13 compiles its whole implementation into this file, which is slow to optimise.
 set_source_files_properties(support/catch_main.cpp PROPERTIES COMPILE_OPTIONS "-O0;-g0")
 # These have names that clash with the other files'.

@@ -1,15 +1,33 @@
-// Reading the key, and HMAC-SHA-256. These parts of libsodium need no sodium_init().
+// Reading the key, and what a proof is made of.
 #include "sdp/meeting/verbs_key.h"
 
 #include <fcntl.h>
-#include <sodium.h>
 #include <sys/stat.h>
 
+#include <charconv>
+#include <cstring>
 #include <string_view>
 
+#include "sdp/meeting/hmac.h"
 #include "sdp/stats/log.h"
 
 namespace sdp {
+namespace {
+
+// White space may stand before and after any pair of digits.
+bool decode_key(std::string_view text, SharedKey& key) {
+    constexpr std::string_view space = " \t\r\n";
+    for (std::uint8_t& byte : key) {
+        text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
+        if (text.size() < 2 ||
+            std::from_chars(text.data(), text.data() + 2, byte, 16).ptr != text.data() + 2)
+            return false;
+        text.remove_prefix(2);
+    }
+    return text.find_first_not_of(space) == std::string_view::npos;
+}
+
+}  // namespace
 
 std::optional<SharedKey> read_key(const char* path) {
     const long fd =
@@ -23,15 +41,9 @@ std::optional<SharedKey> read_key(const char* path) {
     os::sys(SYS_close, fd);
 
     SharedKey key{};
-    std::size_t decoded = 0;
-    const int saved_errno = errno;
     const bool valid =
-        length > 0 &&
-        sodium_hex2bin(key.data(), key.size(), text.data(), static_cast<std::size_t>(length),
-                       " \t\r\n", &decoded, nullptr) == 0 &&
-        decoded == key.size();
-    errno = saved_errno;
-    sodium_memzero(text.data(), text.size());
+        length > 0 && decode_key({text.data(), static_cast<std::size_t>(length)}, key);
+    explicit_bzero(text.data(), text.size());
     if (valid) return key;
     log(log_warning, "{} is not used: it must be {}", path,
         is_private ? "64 hexadecimal digits, as 'sdp keygen' writes" : "a file of mode 0600");
@@ -41,22 +53,15 @@ std::optional<SharedKey> read_key(const char* path) {
 Proof prove(const SharedKey& key, Prover prover, const Transcript& transcript) {
     static_assert(std::has_unique_object_representations_v<Transcript> && alignof(Transcript) == 1);
     constexpr std::string_view purpose = "libsdp meeting 1";
-    crypto_auth_hmacsha256_state state;
-    const auto add = [&state](const void* bytes, std::size_t size) {
-        crypto_auth_hmacsha256_update(&state, static_cast<const unsigned char*>(bytes), size);
-    };
-    crypto_auth_hmacsha256_init(&state, key.data(), key.size());
-    add(purpose.data(), purpose.size());
-    add(&prover, sizeof prover);
-    add(&transcript, sizeof transcript);
-    Proof proof{};
-    crypto_auth_hmacsha256_final(&state, proof.data());
-    sodium_memzero(&state, sizeof state);
-    return proof;
+    Hmac hmac{key};
+    hmac.add(purpose.data(), purpose.size());
+    hmac.add(&prover, sizeof prover);
+    hmac.add(&transcript, sizeof transcript);
+    return hmac.finish();
 }
 
 bool verify(const Proof& proof, const SharedKey& key, Prover prover, const Transcript& transcript) {
-    return crypto_verify_32(proof.data(), prove(key, prover, transcript).data()) == 0;
+    return same_digest(proof, prove(key, prover, transcript));
 }
 
 }  // namespace sdp

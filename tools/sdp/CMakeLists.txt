@@ -1,6 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(sdp_tool ${sources})
 set_target_properties(sdp_tool PROPERTIES OUTPUT_NAME sdp)
