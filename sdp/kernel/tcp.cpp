@@ -9,6 +9,8 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstddef>
 #include <cstring>
 
 namespace sdp::tcp {
@@ -119,6 +121,17 @@ bool Address::is_loopback() const {
 }
 
 bool is_plain(int fd) { return option<int>(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP; }
+
+bool kernel_is_too_old(int fd) {
+    static constinit std::atomic<socklen_t> known_size{0};
+    if (known_size.load(std::memory_order_relaxed) == 0) {
+        tcp_info whole{};
+        socklen_t size = sizeof whole;
+        if (sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &whole, &size) < 0) return false;
+        known_size.store(size, std::memory_order_relaxed);
+    }
+    return known_size.load(std::memory_order_relaxed) <= offsetof(tcp_info, tcpi_bytes_retrans);
+}
 
 std::optional<FourTuple> four_tuple(int fd) {
     FourTuple ends;

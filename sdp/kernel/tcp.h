@@ -37,6 +37,9 @@ struct FourTuple {
 
 // Whether it is a socket of TCP itself.
 bool is_plain(int fd);
+// Whether TCP_INFO lacks counters that the offsets need. They came with Linux 4.19, and RHEL 8's
+// 4.18 has them too. The kernel is asked once.
+bool kernel_is_too_old(int fd);
 // Nothing unless the socket is connected.
 std::optional<FourTuple> four_tuple(int fd);
 

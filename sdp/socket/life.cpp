@@ -71,6 +71,8 @@ void take_role(Connection& connection, Role role, const config::Decision& decisi
     connection.decision = decision;
     apply_settings(connection);
     Grounds refusal = process::refusal();
+    if (refusal == Reason::none && tcp::kernel_is_too_old(connection.fd()))
+        refusal = Reason::old_kernel;
     if (decision.family == config::Family::tcp) refusal = Reason::rule;
     if (process::configuration().failed()) refusal = Reason::config_error;
     if (refusal != Reason::none) connection.mark_pinned(refusal);

@@ -182,6 +182,15 @@ def test_other_user(processes):
     client.process.stdin.close()
 
 
+def test_old_kernel(processes):
+    # Each getsockopt is given the size of Linux 4.18's tcp_info.
+    old = ["strace", "--output=/dev/null", "--trace=getsockopt",
+           "--inject=getsockopt:poke_enter=@arg5=c8000000"]
+    client = End(processes, {}, old)
+    client.pid = client.do("os.getpid()")
+    expect(Pair(End(processes), client), "old_kernel")
+
+
 def test_max_memory(processes):
     expect(Pair(End(processes), End(processes, {"max_memory": "64K"})), "max_memory")
 
