@@ -6,6 +6,7 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <clocale>
 #include <cstring>
 
 #include "os/syscall.h"
@@ -17,7 +18,13 @@ using os::sys;
 
 // Unlike strerror, it loads no translations.
 const char* error_text(long negative_errno) {
+#if __GLIBC_PREREQ(2, 32)
     const char* text = strerrordesc_np(static_cast<int>(-negative_errno));
+#else
+    // glibc has the "C" locale ready, and allocates nothing for it.
+    const char* text =
+        strerror_l(static_cast<int>(-negative_errno), newlocale(LC_ALL_MASK, "C", nullptr));
+#endif
     return text != nullptr ? text : "Unknown error";
 }
 

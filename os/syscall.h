@@ -2,12 +2,11 @@
 // alone.
 #pragma once
 
-#include <sys/syscall.h>
-
 #include <cerrno>
 #include <cstddef>
 #include <type_traits>
 
+#include "os/kernel_abi.h"
 #include "os/refusal.h"
 
 namespace sdp::os {

@@ -1,9 +1,9 @@
 add_library(sdp_preload SHARED
     allocator.cpp contexts.cpp descriptors.cpp elf_symbols.cpp entries.cpp epoll.cpp file_copy.cpp
     handlers.cpp io.cpp libc.cpp liburing.cpp limits.cpp loading.cpp passing.cpp planting.cpp
-    poll.cpp privileges.cpp processes.cpp ring_requests.cpp rings.cpp routing.cpp select.cpp
-    signals.cpp sockets.cpp splice.cpp standard_streams.cpp startup.cpp syscall.cpp table.cpp
-    tracking.cpp unseen_io.cpp)
+    older_glibc.cpp poll.cpp privileges.cpp processes.cpp ring_requests.cpp rings.cpp routing.cpp
+    select.cpp signals.cpp sockets.cpp splice.cpp standard_streams.cpp startup.cpp syscall.cpp
+    table.cpp tracking.cpp unseen_io.cpp)
 # These run while a sanitizer starts, so their loops must not become calls of strlen or memset.
 set_source_files_properties(elf_symbols.cpp loading.cpp planting.cpp routing.cpp
     PROPERTIES COMPILE_OPTIONS -fno-builtin)

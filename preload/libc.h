@@ -52,6 +52,13 @@ int __ppoll_chk(pollfd* fds, nfds_t count, const timespec* timeout, const sigset
 [[noreturn]] void __chk_fail();
 const char* __asan_default_options();
 int __register_atfork(void (*before)(), void (*in_parent)(), void (*in_child)(), void* object);
+int close_range(unsigned first, unsigned last, int flags) noexcept;
+void closefrom(int first) noexcept;
+int epoll_pwait2(int fd, epoll_event* events, int capacity, const timespec* timeout,
+                 const sigset_t* mask);
+int execveat(int folder, const char* path, char* const arguments[], char* const environment[],
+             int flags) noexcept;
+pid_t _Fork() noexcept;
 int capset(void* header, const void* data) noexcept;
 int pidfd_getfd(int pidfd, int fd, unsigned flags) noexcept;
 int pidfd_spawn(int* pidfd, const char* path, const posix_spawn_file_actions_t* actions,
@@ -92,14 +99,29 @@ inline void* next_function(symbol::Index index) noexcept {
 // For a symbol that glibc may lack, and a library that is loaded later may bring. Null if none has.
 void* look_up_next(symbol::Index index) noexcept;
 
+// What stands in for a function that the running glibc did not have at the start: older_glibc.cpp.
+void* stand_in_for(symbol::Index index) noexcept;
+
+constexpr bool may_be_absent(symbol::Index index) {
+#define SDP_IS(name) index == symbol::name ||
+    return SDP_NOT_ALWAYS_IN_LIBC(SDP_IS) false;
+#undef SDP_IS
+}
+
+template <symbol::Index index>
+void* function_below() noexcept {
+    void* next = next_function(index);
+    return may_be_absent(index) && next == nullptr ? stand_in_for(index) : next;
+}
+
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 struct Libc {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define SDP_NEXT(name)                                                                         \
-    template <class... Arguments>                                                              \
-    auto name(Arguments... arguments) const {                                                  \
-        return reinterpret_cast<decltype(&::name)>(next_function(symbol::name))(arguments...); \
+#define SDP_NEXT(name)                                                                            \
+    template <class... Arguments>                                                                 \
+    auto name(Arguments... arguments) const {                                                     \
+        return reinterpret_cast<decltype(&::name)>(function_below<symbol::name>())(arguments...); \
     }
     SDP_FORWARDED(SDP_NEXT)
 #undef SDP_NEXT

@@ -182,6 +182,8 @@ SDP_JUMP_AFTER(vfork, sdp_prepare_vfork);
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 SDP_EXPORT pid_t _Fork() noexcept {
+    // Its stand-in is fork, which runs our handlers itself.
+    if (next_function(symbol::_Fork) == nullptr) return libc._Fork();
     before_fork();
     const pid_t child = libc._Fork();
     child == 0 ? after_fork_in_child() : after_fork_in_parent();

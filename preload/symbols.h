@@ -25,6 +25,12 @@
     X(unshare) X(setns) X(prctl) X(sigaction) X(sigset)                                            \
     X(dlopen) X(dlmopen) X(dlsym) X(dlvsym)
 
+// Those among them that libc.so.6 has had only since glibc 2.34 or 2.35, and that neither
+// libpthread nor libdl had before.
+#define SDP_NOT_ALWAYS_IN_LIBC(Y)                                                                  \
+    Y(close_range) Y(closefrom) Y(epoll_pwait2) Y(execveat) Y(_Fork)                               \
+    Y(aio_read) Y(aio_write) Y(lio_listio) Y(login_tty) Y(forkpty)
+
 // Written in terms of the others, or looked up only when called.
 #define SDP_DERIVED(X)                                                                             \
     X(__read_chk) X(__recv_chk) X(__recvfrom_chk) X(__poll_chk) X(__ppoll_chk)                     \

@@ -16,7 +16,6 @@ namespace sdp {
 namespace {
 
 constexpr std::size_t kernel_sigset_size = 8;
-constexpr long epoll_pwait2_number = 441;  // the same on every architecture; older headers lack it
 
 constinit std::atomic<bool> has_epoll_pwait2{true};
 constexpr int most_spare_bells = 8;
@@ -105,7 +104,7 @@ long sleep_in_epoll(int epoll_fd, std::span<epoll_event> events, Instant until,
                     const sigset_t* mask) {
     if (has_epoll_pwait2.load(std::memory_order_relaxed)) {
         const OwnMask own{mask};
-        const long count = sleep_in(epoll_pwait2_number, epoll_fd, events.data(), events.size(),
+        const long count = sleep_in(SYS_epoll_pwait2, epoll_fd, events.data(), events.size(),
                                     limit_for(until, mask), mask, kernel_sigset_size);
         if (count != -ENOSYS && count != -EPERM) return count;
         has_epoll_pwait2.store(false, std::memory_order_relaxed);

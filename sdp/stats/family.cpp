@@ -12,6 +12,7 @@
 #include "os/limits.h"
 #include "os/mapping.h"
 #include "os/own_fd.h"
+#include "os/seal.h"
 #include "sdp/stats/record_table.h"
 
 namespace sdp::family {
@@ -44,9 +45,7 @@ FamilyTotals* map_totals() {
     std::byte* start = os::map_memory(bytes, MAP_SHARED, file->get());
     if (start == nullptr) return nullptr;
     // So that no worker can shrink it under the others.
-    constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL;
-    if (sys(SYS_fcntl, file->get(), F_ADD_SEALS, seals) == 0)
-        return reinterpret_cast<FamilyTotals*>(start);
+    if (os::seal_against_others(file->get())) return reinterpret_cast<FamilyTotals*>(start);
     sys(SYS_munmap, start, bytes);
     return nullptr;
 }

@@ -40,7 +40,7 @@ public:
     }
     template <class... Arguments>
     void print(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-        add(format, fmt::make_format_args(arguments...));
+        add(unchecked(format), fmt::make_format_args(arguments...));
     }
     // Names and paths are other people's text, and must not forge a line or drive a terminal.
     void add_escaped(std::string_view text) {

@@ -6,7 +6,8 @@
 #define FMT_HEADER_ONLY 1
 #endif
 #define FMT_STATIC_THOUSANDS_SEPARATOR ','
-#include <fmt/core.h>
+#define FMT_USE_LOCALE 0
+#include <fmt/format.h>
 
 #include "config/config.h"
 
@@ -24,10 +25,20 @@ void log_configure(const config::Config& config) noexcept;
 bool log_enabled(int level) noexcept;
 void log_formatted(int level, fmt::string_view format, fmt::format_args arguments) noexcept;
 
+template <class Format>
+fmt::string_view unchecked(const Format& format) noexcept {
+#if FMT_VERSION >= 100000
+    return format.get();
+#else
+    return format;
+#endif
+}
+
 // A long message is cut short, and one that the destination has no room for is dropped.
 template <class... Arguments>
 void log(int level, fmt::format_string<Arguments...> format, Arguments&&... arguments) noexcept {
-    if (log_enabled(level)) log_formatted(level, format, fmt::make_format_args(arguments...));
+    if (log_enabled(level))
+        log_formatted(level, unchecked(format), fmt::make_format_args(arguments...));
 }
 
 }  // namespace sdp

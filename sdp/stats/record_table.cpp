@@ -18,6 +18,7 @@
 #include "os/lock.h"
 #include "os/mapping.h"
 #include "os/own_fd.h"
+#include "os/seal.h"
 #include "os/syscall.h"
 #include "sdp/stats/family.h"
 #include "sdp/stats/record_table_layout.h"
@@ -167,8 +168,7 @@ bool map_table() {
     const std::size_t first = std::min(bytes, first_usable_bytes);
     if (!add_view(os::map_memory(first, MAP_SHARED, memfd->get()), first)) return false;
     // Sealed so that no reader can shrink it under us, or write to it.
-    constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL;
-    return sys(SYS_fcntl, memfd->get(), F_ADD_SEALS, seals) == 0;
+    return os::seal_against_others(memfd->get());
 }
 
 bool make_table() {

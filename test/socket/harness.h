@@ -23,6 +23,7 @@
 #include <initializer_list>
 
 #include "sdp/stats/record.h"
+#include "test/socket/newer_libc.h"
 
 constexpr std::size_t kib = 1024;
 constexpr std::size_t mib = 1024 * kib;

@@ -1,13 +1,13 @@
 // An io_uring without liburing, which runs one request at a time.
 #pragma once
 
-#include <linux/io_uring.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 
 #include "os/syscall.h"
 #include "test/socket/harness.h"
+#include "test/socket/io_uring.h"
 
 inline io_uring_sqe request_for(std::uint8_t operation, int fd, const void* data, unsigned size) {
     io_uring_sqe request{};

@@ -10,6 +10,24 @@
 #include "os/syscall.h"
 #include "test/socket/harness.h"
 
+// From Linux 5.0 and 5.5.
+#ifndef SECCOMP_RET_USER_NOTIF
+#define SECCOMP_RET_USER_NOTIF 0x7fc00000U
+#define SECCOMP_FILTER_FLAG_NEW_LISTENER 8U
+struct seccomp_notif {
+    std::uint64_t id, rest[9];
+};
+struct seccomp_notif_resp {
+    std::uint64_t id, value;
+    std::uint32_t error, flags;
+};
+#define SECCOMP_IOCTL_NOTIF_RECV _IOWR('!', 0, seccomp_notif)
+#define SECCOMP_IOCTL_NOTIF_SEND _IOWR('!', 1, seccomp_notif_resp)
+#endif
+#ifndef SECCOMP_USER_NOTIF_FLAG_CONTINUE
+#define SECCOMP_USER_NOTIF_FLAG_CONTINUE 1U
+#endif
+
 inline void forbid(std::initializer_list<unsigned> calls, unsigned action) {
     sock_filter steps[32] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
     unsigned short count = 1;

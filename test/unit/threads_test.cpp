@@ -177,7 +177,7 @@ TEST_CASE("a bell wakes its sleeper with the cookie", "[threads]") {
     REQUIRE(bell.open());
     // The round for which this thread has nothing left to do but poll.
     std::atomic<std::uint32_t> awaited{0};
-    std::jthread ringer{[&, sleeper = ::gettid()](const std::stop_token& test) {
+    std::jthread ringer{[&, sleeper = sdp::os::sys(SYS_gettid)](const std::stop_token& test) {
         for (std::uint32_t round = 1; round <= rounds; ++round) {
             while (awaited != round || !is_asleep(sleeper)) {
                 if (test.stop_requested()) return;

@@ -1,7 +1,7 @@
 // Text for people to read.
 #include "tools/common/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <clocale>

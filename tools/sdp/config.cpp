@@ -1,7 +1,7 @@
 // sdp config: checks, shows and explains the configuration.
 #include "config/config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 #include <unistd.h>
 

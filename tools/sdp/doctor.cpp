@@ -1,7 +1,7 @@
 // sdp doctor: checks what offloading needs, and then tries it.
 #include "tools/sdp/doctor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

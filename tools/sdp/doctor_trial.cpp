@@ -1,6 +1,6 @@
 // The doctor's trial: a real connection between two sdpperf processes.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>

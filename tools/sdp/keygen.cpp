@@ -1,6 +1,7 @@
 // sdp keygen: makes the key by which two hosts recognise each other.
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/random.h>
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 // Declares a command's options. It keeps CLI11, which is slow to compile, in one source file.
 #include "tools/sdp/options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>

@@ -1,7 +1,7 @@
 // Counting outcomes, and weighing the records of one socket.
 #include "tools/sdp/outcomes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <span>

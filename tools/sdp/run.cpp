@@ -1,5 +1,6 @@
 // sdp run: starts a program with the library preloaded.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // sdp stat: the connections of preloaded processes.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // `sdp stat` in Prometheus's text format. Series are by process: by connection they would be
 // endless.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,5 +1,6 @@
 // `sdp stat` for people.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <set>
 

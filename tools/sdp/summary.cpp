@@ -1,7 +1,7 @@
 // Collects the tables of a program and its descendants, to tell at the end what was offloaded.
 #include "tools/sdp/summary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 

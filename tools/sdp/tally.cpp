@@ -2,6 +2,7 @@
 #include "tools/sdp/tally.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "tools/common/record_fields.h"
 #include "tools/common/text.h"

@@ -2,7 +2,7 @@
 #include "tools/sdp/tcp_table.h"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <bit>

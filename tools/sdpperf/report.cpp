@@ -2,6 +2,7 @@
 #include "tools/sdpperf/report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <string>

@@ -2,6 +2,7 @@
 #include "tools/sdpperf/spec.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 
 #include <stdexcept>

@@ -200,7 +200,7 @@ PAIR_SCENARIO(more_and_cork) {
 }
 
 PAIR_SCENARIO(empty_and_invalid_calls) {
-    char data[8];
+    char data[8]{};
     iovec part{data, 8};
     SHOW(write(a.fd, data, 0));
     SHOW(send(a.fd, nullptr, 0, 0));

@@ -1,9 +1,9 @@
 // Calls that send a stream back to TCP, with unread bytes waiting in both directions.
-#include <linux/io_uring.h>
 #include <sched.h>
 
 #include "test/socket/descriptor_passing.h"
 #include "test/socket/hands_back.h"
+#include "test/socket/io_uring.h"
 #include "test/socket/scenario.h"
 #include "test/socket/seccomp.h"
 

@@ -243,6 +243,10 @@ constexpr Change modest_send_buffer = set<SOL_SOCKET, SO_SNDBUF, 64 * kib>;
 constexpr Change tiny_receive_buffer = set<SOL_SOCKET, SO_RCVBUF, 4 * kib>;
 constexpr Change small_segments = set<IPPROTO_TCP, TCP_MAXSEG, 88>;
 
+void shrink_in_a_child(int fd) {
+    CHECK(reap(in_child([fd] { set_option(fd, SOL_SOCKET, SO_SNDBUF, int{4 * kib}); })) == 0);
+}
+
 // The copies close at exec, which leaves the next program some.
 void use_up_descriptors(int /*fd*/) {
     rlimit limit{};
@@ -295,9 +299,7 @@ ROOM_SCENARIO(room_in_a_send_buffer_shrunk_late, .late = modest_send_buffer)
 ROOM_SCENARIO(room_in_a_send_buffer_shrunk_when_full, .full = tiny_send_buffer)
 ROOM_SCENARIO(room_in_a_send_buffer_shrunk_with_no_spare_descriptor, .late = use_up_descriptors,
               .full = tiny_send_buffer)
-ROOM_SCENARIO(
-    room_in_a_send_buffer_shrunk_by_a_relative,
-    .full = [](int fd) { CHECK(reap(in_child([fd] { tiny_send_buffer(fd); })) == 0); })
+ROOM_SCENARIO(room_in_a_send_buffer_shrunk_by_a_relative, .full = shrink_in_a_child)
 
 SCENARIO(room_under_a_small_tcp_wmem) {
     needs_sysctls();

@@ -1,12 +1,11 @@
 // An io_uring, used through syscall() as libuv uses its own.
 #pragma once
 
-#include <linux/io_uring.h>
-
 #include <span>
 #include <vector>
 
 #include "test/socket/harness.h"
+#include "test/socket/io_uring.h"
 
 namespace differential {
 
