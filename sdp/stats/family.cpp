@@ -108,8 +108,9 @@ Membership join() noexcept {
         const std::size_t index = (ticket + probe * probe_stride) % family_cell_count;
         if (!lock_cell(index)) continue;
         totals->earlier[index] = totals->cells[index].counts();
-        // A full barrier, for the order that FamilyTotals promises.
-        std::atomic_ref{totals->holders[index]}.exchange(ticket);
+        // For the order that FamilyTotals promises.
+        std::atomic_ref{totals->holders[index]}.store(ticket, std::memory_order_release);
+        std::atomic_thread_fence(std::memory_order_release);
         free_lanes = all_reservable;
         cell = &totals->cells[index];
         return {number, ticket};

@@ -264,7 +264,9 @@ void release(Record* record) noexcept {
     if (index >= table.used || record->serial == 0) return;
 
     const std::atomic_ref sequence{table.header->sequence};
-    sequence.fetch_add(1, std::memory_order_acq_rel);
+    sequence.fetch_add(1, std::memory_order_relaxed);
+    // On Arm, later stores may pass that of an addition, whatever its order.
+    std::atomic_thread_fence(std::memory_order_release);
     add_to_totals(*record);
     record->serial = 0;
     sequence.fetch_add(1, std::memory_order_release);

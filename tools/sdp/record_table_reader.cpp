@@ -16,7 +16,10 @@ constexpr int max_attempts = 50;
 
 // By pread: touching a mapping's holes would fill them, at the other process's expense.
 bool read_exactly(int fd, void* into, std::size_t bytes, std::size_t offset) {
-    return ::pread(fd, into, bytes, static_cast<off_t>(offset)) == static_cast<ssize_t>(bytes);
+    const ssize_t count = ::pread(fd, into, bytes, static_cast<off_t>(offset));
+    // On Arm, a system call does not keep its loads ahead of the next one's.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return count == static_cast<ssize_t>(bytes);
 }
 
 template <std::size_t size>
@@ -69,7 +72,12 @@ std::optional<RecordTableCopy> read_record_table(int fd) {
     std::vector<Record> slots;
     std::optional<RecordTableCopy> fullest;
     for (int attempt = 0; attempt < max_attempts; ++attempt) {
-        if (!read_exactly(fd, &header, sizeof header, 0)) return std::nullopt;
+        // On its own, since one copy reads its bytes in any order.
+        std::uint32_t before = 0;
+        if (!read_exactly(fd, &before, sizeof before, offsetof(RecordTableHeader, sequence)) ||
+            !read_exactly(fd, &header, sizeof header, 0)) {
+            return std::nullopt;
+        }
         if (header.magic != record_table_magic || header.version != record_table_version)
             return std::nullopt;
         slots.resize(std::min(header.high_water, record_table_capacity));
@@ -78,9 +86,9 @@ std::optional<RecordTableCopy> read_record_table(int fd) {
             !read_exactly(fd, &sequence, sizeof sequence, offsetof(RecordTableHeader, sequence))) {
             return std::nullopt;
         }
-        if (header.sequence % 2 != 0) continue;
+        if (before % 2 != 0) continue;
         RecordTableCopy copy = copy_of(header, slots);
-        if (sequence == header.sequence) return copy;
+        if (sequence == before) return copy;
         // It lacks the connections that closed meanwhile. A big one would make the totals fall,
         // but is missing from one attempt only.
         if (!fullest || all_bytes(copy) >= all_bytes(*fullest)) fullest = std::move(copy);
@@ -99,7 +107,6 @@ std::optional<FamilyCopy> read_family_totals(int fd) {
             totals->magic != family_totals_magic) {
             return std::nullopt;
         }
-        std::atomic_thread_fence(std::memory_order_acquire);
         from = to;
     }
     FamilyCopy copy{totals->founder, text_of(totals->program), totals->common.counts(), {}};
