@@ -87,6 +87,8 @@ public:
             return {pending("accept"), &lane_, &socket_};
         }
         const Address& server = lane_.server;
+        socket_.open(Protocol{server.family(), 0});
+        set_buffers(fd(), lane_.spec.client_buffers);
         socket_.async_connect(Protocol::endpoint{server.data(), server.size()}, handler());
         return {pending("connect"), &lane_, &socket_};
     }

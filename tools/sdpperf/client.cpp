@@ -43,14 +43,23 @@ void require_agreement(Role sender, const EndReport& sending, const EndReport& r
 }
 
 // `server` is a WorkerProcess, or a LineChannel to an `sdpperf server` that relays one.
-Result run_against(auto& server, Order order) {
+Result run_against(auto& server, Order order, const OnInterim& on_interim) {
     order.role = Role::client;
-    order.ports = from(Role::server, [&] { return decode_ports(server.receive(answer_seconds)); });
+    order.ports = from(Role::server,
+                       [&] { return decode_ports(server.receive(answer_seconds), order.spec); });
     if (order.ports.size() != order.spec.connections) {
         throw std::runtime_error{"the server did not open a port for each connection"};
     }
-    const auto report_of = [](Role role, auto& end, double seconds) {
-        return from(role, [&] { return decode_report(end.receive(seconds)); });
+    const auto report_of = [&](Role role, auto& end, double seconds) {
+        return from(role, [&] {
+            for (;;) {
+                const std::string line = end.receive(seconds);
+                const auto interim =
+                    role == Role::client && on_interim ? decode_interim(line) : std::nullopt;
+                if (!interim) return decode_report(line);
+                on_interim(*interim);
+            }
+        });
     };
 
     WorkerProcess client{order};
@@ -75,17 +84,17 @@ Result run_against(auto& server, Order order) {
 
 }  // namespace
 
-Result measure(const Spec& spec, const Server& server) {
+Result measure(const Spec& spec, const Server& server, const OnInterim& on_interim) {
     validate(spec);
     Order order{.spec = spec, .role = Role::server, .host = "127.0.0.1", .ports = {}};
     if (server.host.empty()) {
         WorkerProcess here{order};
-        return run_against(here, order);
+        return run_against(here, order, on_interim);
     }
     LineChannel there{dial(server), "the server"};
     order.host = Address::peer_of(there.fd()).host();
     there.send(encode(order));
-    return run_against(there, order);
+    return run_against(there, order, on_interim);
 }
 
 }  // namespace sdp::perf

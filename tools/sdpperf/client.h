@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "tools/sdpperf/result.h"
@@ -14,7 +15,9 @@ struct Server {
     std::uint16_t port = default_port;
 };
 
+using OnInterim = std::function<void(const Interim&)>;
+
 // Throws if either end fails, or if they disagree on how many bytes moved.
-Result measure(const Spec& spec, const Server& server);
+Result measure(const Spec& spec, const Server& server, const OnInterim& on_interim = {});
 
 }  // namespace sdp::perf

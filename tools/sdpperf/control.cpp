@@ -14,6 +14,8 @@ namespace sdp::perf {
 namespace {
 
 constexpr int protocol_version = 1;
+// A server without it, of release 0.1.0, skips the fields that were added since.
+constexpr const char* reads_additions = "reads_additions";
 // The messages nest four deep, and copying a Json recurses.
 constexpr int max_depth = 8;
 
@@ -38,6 +40,34 @@ void visit_spec(auto& spec, auto visit) {
     visit("unix_sockets", spec.unix_sockets);
 }
 
+// What release 0.1.0 does not send.
+void visit_added_spec(auto& spec, auto visit) {
+    visit("burst", spec.burst);
+    visit("client_send_buffer", spec.client_buffers.send);
+    visit("client_receive_buffer", spec.client_buffers.receive);
+    visit("server_send_buffer", spec.server_buffers.send);
+    visit("server_receive_buffer", spec.server_buffers.receive);
+    visit("client_host_cpu", spec.client_host_cpu);
+    visit("server_host_cpu", spec.server_host_cpu);
+    visit("interim_seconds", spec.interim_seconds);
+}
+
+void visit_added_totals(auto& report, auto visit) {
+    visit("host_busy", report.host_busy);
+    visit("host_cpus", report.host_cpus);
+    visit("first_send_buffer", report.first_buffers.send);
+    visit("first_receive_buffer", report.first_buffers.receive);
+    visit("last_send_buffer", report.last_buffers.send);
+    visit("last_receive_buffer", report.last_buffers.receive);
+}
+
+void visit_interim(auto& interim, auto visit) {
+    visit("bytes", interim.bytes);
+    visit("seconds", interim.seconds);
+    visit("ended_at", interim.ended_at);
+}
+
+// Only the client measures it, and its worker is always of its own release.
 void visit_latency(auto& latency, auto visit) {
     visit("mean", latency.mean);
     visit("p50", latency.p50);
@@ -45,6 +75,8 @@ void visit_latency(auto& latency, auto visit) {
     visit("p99", latency.p99);
     visit("p999", latency.p999);
     visit("max", latency.max);
+    visit("min", latency.min);
+    visit("stddev", latency.stddev);
 }
 
 void visit_totals(auto& report, auto visit) {
@@ -75,6 +107,12 @@ auto reader(const Json& json) {
             }
             value = found.get<Value>();
         }
+    };
+}
+
+auto reader_of_present(const Json& json) {
+    return [&json](const char* key, auto& value) {
+        if (json.contains(key)) reader(json)(key, value);
     };
 }
 
@@ -132,6 +170,7 @@ auto decode(std::string_view line, auto convert) {
 Json as_json(const Spec& spec) {
     Json json;
     visit_spec(spec, writer(json));
+    visit_added_spec(spec, writer(json));
     return json;
 }
 
@@ -150,6 +189,7 @@ Json as_json(const Latency& latency) {
 Json as_json(const EndReport& report) {
     Json json;
     visit_totals(report, writer(json));
+    visit_added_totals(report, writer(json));
     if (report.latency) json["latency_us"] = as_json(*report.latency);
     json["library"] = report.record ? record_json(*report.record) : Json{};
     return json;
@@ -167,7 +207,14 @@ std::string encode(const Order& order) {
                  {"ports", order.ports}});
 }
 
-std::string encode(const Ports& ports) { return dump({{"ports", ports}}); }
+std::string encode(const Ports& ports) { return dump({{"ports", ports}, {reads_additions, true}}); }
+
+std::string encode(const Interim& interim) {
+    Json json;
+    visit_interim(interim, writer(json["interim"]));
+    return dump(json);
+}
+
 std::string encode(const EndReport& report) { return dump(as_json(report)); }
 std::string encode_error(std::string_view cause) { return dump({{"error", cause}}); }
 
@@ -178,6 +225,7 @@ Order decode_order(std::string_view line) {
         }
         Order order;
         visit_spec(order.spec, reader(json.at("spec")));
+        visit_added_spec(order.spec, reader_of_present(json.at("spec")));
         validate(order.spec);
         reader(json)("role", order.role);
         reader(json)("host", order.host);
@@ -186,14 +234,28 @@ Order decode_order(std::string_view line) {
     });
 }
 
-Ports decode_ports(std::string_view line) {
-    return decode(line, [](const Json& json) { return json.at("ports").get<Ports>(); });
+Ports decode_ports(std::string_view line, const Spec& spec) {
+    return decode(line, [&spec](const Json& json) {
+        if ((spec.server_host_cpu || spec.server_buffers != Buffers{}) &&
+            !json.contains(reads_additions))
+            throw std::runtime_error{"-C and -S need release 0.2.0 or later there"};
+        return json.at("ports").get<Ports>();
+    });
+}
+
+std::optional<Interim> decode_interim(std::string_view line) {
+    return decode(line, [](const Json& json) {
+        std::optional<Interim> interim;
+        if (json.contains("interim")) visit_interim(interim.emplace(), reader(json["interim"]));
+        return interim;
+    });
 }
 
 EndReport decode_report(std::string_view line) {
     return decode(line, [](const Json& json) {
         EndReport report;
         visit_totals(report, reader(json));
+        visit_added_totals(report, reader_of_present(json));
         if (json.contains("latency_us")) {
             visit_latency(report.latency.emplace(), reader(json["latency_us"]));
         }

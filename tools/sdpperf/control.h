@@ -1,7 +1,8 @@
 // The control messages, one line of JSON each.
 //
 // A worker gets an Order. A server's worker answers with its ports, and every worker finishes with
-// its report; an error may stand in for either. `sdpperf server` relays the same lines.
+// its report, which a client's interim results may precede. An error may stand in for any of them.
+// `sdpperf server` relays the same lines.
 #pragma once
 
 #include <cstdint>
@@ -29,12 +30,15 @@ inline constexpr double answer_seconds = 20;
 
 std::string encode(const Order& order);
 std::string encode(const Ports& ports);
+std::string encode(const Interim& interim);
 std::string encode(const EndReport& report);
 std::string encode_error(std::string_view cause);
 
 // These throw on a line that is malformed, out of range, or an error.
 Order decode_order(std::string_view line);
-Ports decode_ports(std::string_view line);
+Ports decode_ports(std::string_view line, const Spec& spec);
+// Nothing for another message.
+std::optional<Interim> decode_interim(std::string_view line);
 EndReport decode_report(std::string_view line);
 
 }  // namespace sdp::perf

@@ -88,14 +88,17 @@ Conversation request(Io& io, Lane& lane) {
     std::array<std::uint8_t, 1> token{};
     for (const Phase phase : phases) {
         lane.begin(phase, io.fd());
-        for (bool last = false; !last;) {
-            if (lane.spec.interval_us != 0) co_await io.pause();
-            last = lane.schedule.is_over(phase);
-            const Bytes message = lane.next_message(last);
-            lane.stopwatch.start();
-            if (reconnects) co_await io.open();
-            co_await io.send(message);
-            lane.outbound.sent(last);
+        std::size_t under_way = 0;
+        for (bool last = false; !last || under_way != 0; --under_way) {
+            for (; !last && under_way <= lane.spec.burst; ++under_way) {
+                if (lane.spec.interval_us != 0) co_await io.pause();
+                last = lane.schedule.is_over(phase);
+                const Bytes message = lane.next_message(last);
+                lane.stopwatch.start();
+                if (reconnects) co_await io.open();
+                co_await io.send(message);
+                lane.outbound.sent(last);
+            }
             lane.before_receive();
             co_await io.receive(lane.inbound.buffer());
             if (reconnects) {

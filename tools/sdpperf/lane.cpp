@@ -31,7 +31,7 @@ Inbound inbound_at(Role role, const Spec& spec, std::size_t lane) {
 void Stopwatch::restart() {
     const bool fast = samples_.count() != 0 && samples_.percentile_ns(50) < slow_round_trip_ns;
     skipped_ = fast ? skipped_when_fast : 0;
-    until_sample_ = 0;
+    starts_ = stops_ = sampled_ = 0;
     samples_ = {};
 }
 
@@ -43,7 +43,8 @@ Lane::Lane(const Spec& run_spec, Role end_role, Schedule& end_schedule, std::siz
       inbound{inbound_at(role, spec, index)} {}
 
 void Lane::begin(Phase phase, int fd) {
-    sent_bytes = received_bytes = 0;
+    sent_bytes.clear();
+    received_bytes.clear();
     record.reset();
     stopwatch.restart();
     if (fd >= 0) at_begin_ = ask_library(fd).value_or(Record{});
@@ -53,6 +54,7 @@ void Lane::begin(Phase phase, int fd) {
 void Lane::end(Phase phase, int fd) {
     schedule.end(phase);
     if (fd >= 0) collect_record(fd);
+    last_buffers = fd >= 0 ? buffers_of(fd) : first_buffers;
 }
 
 void Lane::collect_record(int fd) {
@@ -62,7 +64,10 @@ void Lane::collect_record(int fd) {
     add_difference(*record, at_begin_, *now);
 }
 
-void Lane::configure(int fd) const {
+void Lane::configure(int fd) {
+    // Unlike TCP's, a Unix socket takes nothing over from its listener.
+    if (spec.unix_sockets) set_buffers(fd, spec.buffers(role));
+    if (first_buffers == Buffers{}) first_buffers = buffers_of(fd);
     if (!spec.nagle && !spec.unix_sockets) disable_nagle(fd);
 }
 

@@ -17,21 +17,34 @@ namespace sdp::perf {
 class Stopwatch {
 public:
     void start() {
-        if (until_sample_ == 0) started_ = Clock::now();
+        if (starts_++ == sampled_) started_ = Clock::now();
     }
+    // For the oldest that is under way.
     void stop() {
-        if (until_sample_-- != 0) return;
+        if (stops_++ != sampled_) return;
         samples_.add(std::chrono::nanoseconds{Clock::now() - started_}.count());
-        until_sample_ = skipped_;
+        sampled_ = starts_ + skipped_;
     }
     // Forgets the warm-up, and decides from it whether every round trip can be timed.
     void restart();
     const Histogram& samples() const { return samples_; }
 
 private:
-    unsigned skipped_ = 0, until_sample_ = 0;
+    unsigned skipped_ = 0;
+    std::uint64_t starts_ = 0, stops_ = 0, sampled_ = 0;
     Clock::time_point started_;
     Histogram samples_;
+};
+
+// One thread adds to it, at the cost of a plain addition, and another may read it.
+class ByteCount {
+public:
+    void add(std::uint64_t bytes) { count_.store(get() + bytes, std::memory_order_relaxed); }
+    void clear() { count_.store(0, std::memory_order_relaxed); }
+    std::uint64_t get() const { return count_.load(std::memory_order_relaxed); }
+
+private:
+    std::atomic<std::uint64_t> count_{0};
 };
 
 // Aligned so that two lanes' threads never share a cache line.
@@ -50,14 +63,14 @@ struct alignas(128) Lane {
     }
     Bytes next_message(bool last) {
         const Bytes bytes = outbound.next(last);
-        sent_bytes += bytes.size();
+        sent_bytes.add(bytes.size());
         return bytes;
     }
     bool received(std::size_t count) {
-        received_bytes += count;
+        received_bytes.add(count);
         return inbound.received(count);
     }
-    void configure(int fd) const;
+    void configure(int fd);
 
     const Spec& spec;
     const Role role;
@@ -67,7 +80,8 @@ struct alignas(128) Lane {
 
     Outbound outbound;
     Inbound inbound;
-    std::uint64_t sent_bytes = 0, received_bytes = 0;
+    ByteCount sent_bytes, received_bytes;
+    Buffers first_buffers, last_buffers;
     std::optional<Record> record;
     Stopwatch stopwatch;
 

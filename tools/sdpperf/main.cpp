@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
@@ -11,6 +12,7 @@
 #include "tools/sdpperf/client.h"
 #include "tools/sdpperf/compare.h"
 #include "tools/sdpperf/export.h"
+#include "tools/sdpperf/netperf_flags.h"
 #include "tools/sdpperf/report.h"
 #include "tools/sdpperf/save.h"
 #include "tools/sdpperf/server.h"
@@ -32,6 +34,8 @@ struct RunOptions : Options {
     std::optional<std::size_t> write_bytes, read_bytes;
     std::vector<std::size_t> request_response;
     std::optional<Mode> server_mode;
+    Style style;
+    std::optional<std::string> selectors;
 };
 
 struct CompareOptions : Options {
@@ -65,9 +69,13 @@ auto parse_list(std::string_view text, Parse parse) {
     return items;
 }
 
-template <class Parse>
-auto parse_one_or_two(std::string_view text, Parse parse) {
-    auto items = parse_list(text, parse);
+// As in netperf, one value stands for both, and "A," or ",B" leaves the other as `usual`.
+template <class Parse, class Item>
+auto parse_one_or_two(std::string_view text, Parse parse, Item usual) {
+    const bool has_one = text.find_first_not_of(", ") != std::string_view::npos;
+    auto items = parse_list(text, [&](std::string_view item) {
+        return item.empty() && has_one ? usual : static_cast<Item>(parse(item));
+    });
     if (items.size() > 2) throw std::runtime_error{"give one value, or two with a comma between"};
     return items;
 }
@@ -123,13 +131,50 @@ void add_shared_options(CLI::App& app, Options& options) {
     add(app, "--interval", "US", "Sleep this long before each message",
         [&](auto text) { spec.interval_us = parse_count(text); });
     add(app, "-T,--cpus", "CLIENT[,SERVER]", "Pin the ends to these CPUs", [&](auto text) {
-        const auto cpus = parse_one_or_two(text, parse_count);
-        spec.client_cpu = static_cast<int>(cpus.front());
-        spec.server_cpu = static_cast<int>(cpus.back());
+        const auto cpus = parse_one_or_two(text, parse_count, any_cpu);
+        spec.client_cpu = cpus.front();
+        spec.server_cpu = cpus.back();
     });
     app.add_flag("--nagle", spec.nagle, "Do not set TCP_NODELAY");
     app.add_flag("--verify", spec.verify, "Check every byte");
     app.add_flag("--json", options.json, "Print JSON");
+}
+
+Buffers parse_buffers(std::string_view text) {
+    const auto sizes = parse_one_or_two(text, parse_size, std::size_t{0});
+    return {sizes.front(), sizes.back()};
+}
+
+// netperf's form is SECONDS[,GUESS], and there a negative time asks for more exact intervals.
+double parse_interim(std::string_view text) {
+    const std::string time{text.substr(0, text.find(','))};
+    char* end = nullptr;
+    const double seconds = std::abs(std::strtod(time.c_str(), &end));
+    if (*end == 0 && seconds > 0) return seconds;
+    throw std::runtime_error{config::quoted(text) +
+                             " is not a time in seconds. For TCP_NODELAY, -D goes after '--'"};
+}
+
+// Their letters' sides of "--" are in netperf_flags.cpp.
+void add_netperf_options(CLI::App& app, RunOptions& options) {
+    Spec& spec = options.spec;
+    app.add_flag("-c,--local-cpu", spec.client_host_cpu, "Report this whole host's CPU use");
+    app.add_flag("-C,--remote-cpu", spec.server_host_cpu, "Report that of the server's host");
+    add(app, "-f,--units", "UNIT", "G, M, K or B for bytes, g, m, k or b for bits, x for messages",
+        [&](auto text) { options.style.unit = parse_unit(text); });
+    add(app, "-v,--verbosity", "LEVEL", "0 for one figure, 1 (the default), or 2 for more",
+        [&](auto text) { options.style.verbosity = parse_count(text); });
+    add(app, "-D,--interim", "SECONDS", "Also print the throughput this often",
+        [&](auto text) { spec.interim_seconds = parse_interim(text); });
+    add(app, "-s,--local-buffers", "SEND[,RECEIVE]", "After '--': the client's socket buffers",
+        [&](auto text) { spec.client_buffers = parse_buffers(text); });
+    add(app, "-S,--remote-buffers", "SEND[,RECEIVE]", "After '--': the server's",
+        [&](auto text) { spec.server_buffers = parse_buffers(text); });
+    add(app, "-b,--burst", "N", "After '--': keep this many more requests under way",
+        [&](auto text) { spec.burst = parse_count(text); });
+    add(app, "-o,--output", "LIST", "After '--': print these figures as CSV; '?' lists them",
+        [&](auto text) { options.selectors = text; })
+        ->excludes("--json");
 }
 
 void add_run_options(CLI::App& app, RunOptions& options) {
@@ -141,7 +186,9 @@ void add_run_options(CLI::App& app, RunOptions& options) {
     add(app, "-M,--read-size", "SIZE", "A stream's reads (as its writes)",
         [&](auto text) { options.read_bytes = parse_size(text); });
     add(app, "-r,--request-size", "SIZE[,SIZE]", "The request and the response (64)",
-        [&](auto text) { options.request_response = parse_one_or_two(text, parse_size); });
+        [&](auto text) {
+            options.request_response = parse_one_or_two(text, parse_size, default_request_bytes);
+        });
     add(app, "--mode", "MODE",
         "tcp, bcopy, srcavail, sinkavail or auto; without it, as the environment says",
         [&](auto text) { spec.client_mode = parse_mode(text); });
@@ -149,6 +196,7 @@ void add_run_options(CLI::App& app, RunOptions& options) {
         [&](auto text) { options.server_mode = parse_mode(text); });
     add_shared_options(app, options);
     app.add_flag("--unix", spec.unix_sockets, "Use Unix sockets")->excludes("--host");
+    add_netperf_options(app, options);
 }
 
 void add_compare_options(CLI::App& app, CompareOptions& options) {
@@ -188,8 +236,16 @@ void run_one(const RunOptions& options) {
         spec.send_bytes = sizes.empty() ? default_request_bytes : sizes.front();
         spec.receive_bytes = sizes.empty() ? default_request_bytes : sizes.back();
     }
-    const Result result = measure(spec, options.server);
-    options.json ? fmt::print("{}", json_text(result)) : print(result);
+    if (options.selectors == "?") return fmt::print("{}\n", selector_names());
+    Style style = options.style;
+    if (options.selectors) style.selection = parse_selection(*options.selectors, spec);
+    const Result result = measure(spec, options.server, [&](const Interim& interim) {
+        std::FILE* file = options.json ? stderr : stdout;
+        const Unit unit = style.unit.value_or(usual_unit(spec));
+        fmt::print(file, "{}\n", interim_line(interim, spec, unit, !style.selection.empty()));
+        std::fflush(file);
+    });
+    options.json ? fmt::print("{}", json_text(result)) : print(result, style);
 }
 
 void run_sweep(CompareOptions& options) {
@@ -228,11 +284,12 @@ int run_command(std::vector<std::string> arguments) {
     CompareOptions comparison;
     add_compare_options(*sweep, comparison);
 
-    // netperf needs "--" before a test's own options; here they may stand on either side.
-    std::erase(arguments, "--");
-    const std::string first = arguments.empty() ? "" : arguments.front();
-    std::ranges::reverse(arguments);
+    std::vector<std::string> plain = arguments;
+    std::erase(plain, "--");
+    const std::string first = plain.empty() ? "" : plain.front();
     try {
+        arguments = first == "server" || first == "compare" ? plain : from_netperf(arguments);
+        std::ranges::reverse(arguments);
         app.parse(arguments);
         for (const CLI::App* command : app.get_subcommands()) {
             if (command->get_name() == first) continue;
@@ -241,7 +298,7 @@ int run_command(std::vector<std::string> arguments) {
         }
     } catch (const CLI::Success& request) {
         return app.exit(request);
-    } catch (const CLI::ParseError& error) {
+    } catch (const std::runtime_error& error) {
         complain(fmt::format("{} (see --help)", error.what()));
         return usage_status;
     }

@@ -25,8 +25,9 @@ public:
     void close() { socket_ = Descriptor{}; }
 
     Done open() {
-        socket_ = lane_.role == Role::client ? connect_to(lane_.server)
-                                             : accept_from(lane_.listener.get());
+        socket_ = lane_.role == Role::client
+                      ? connect_to(lane_.server, 0, lane_.spec.client_buffers)
+                      : accept_from(lane_.listener.get());
         lane_.configure(fd());
         return {};
     }

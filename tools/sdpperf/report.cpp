@@ -23,11 +23,12 @@ std::string figure(double value) {
 std::string heading(const Spec& spec) {
     const std::string sent = config::show_size(spec.send_bytes);
     const std::string received = config::show_size(spec.receive_bytes);
-    return fmt::format("{}, {}, {} connection{}, {} calls{}", name(spec.test),
+    return fmt::format("{}, {}, {} connection{}, {} calls{}{}", name(spec.test),
                        spec.is_stream() ? fmt::format("writes of {}, reads of {}", sent, received)
                                         : fmt::format("request {}, response {}", sent, received),
                        spec.connections, spec.connections == 1 ? "" : "s", name(spec.calls),
-                       spec.receiver == Receiver::late ? ", late receiver" : "");
+                       spec.receiver == Receiver::late ? ", late receiver" : "",
+                       spec.burst != 0 ? fmt::format(", burst {}", spec.burst) : "");
 }
 
 std::string shares(const Result& result) {
@@ -89,14 +90,53 @@ void print_row(std::string_view test, std::string_view size, std::string_view ce
     fmt::print("{}\n", line);
 }
 
+// For scripts, so a fallback goes to standard error.
+void print_figures(const Result& result, const Style& style) {
+    const Unit unit = style.unit.value_or(usual_unit(result.spec));
+    const auto cost = host_cost(result, result.spec.client_host_cpu ? Role::client : Role::server);
+    if (!style.selection.empty()) {
+        if (style.verbosity > 0)
+            fmt::print("{}\n{}\n", heading(result.spec), selection_heading(style.selection));
+        fmt::print("{}\n", selection_values(style.selection, result, unit));
+    } else if (cost) {
+        fmt::print("{:.3f}\n", cost->service_demand);
+    } else {
+        fmt::print("{:.2f}\n", rate_in(unit, result.spec, result.bytes_per_second()));
+    }
+    if (const auto reason = result.fallback())
+        fmt::print(stderr, "sdpperf: fell back ({}): {}\n", reason->code, reason->advice);
+}
+
+std::string throughput(const Result& result, const std::optional<Unit>& unit) {
+    if (!unit) return figure(result.bytes_per_second() / 1e9) + " GB/s";
+    return fmt::format("{:.2f} {}/s", rate_in(*unit, result.spec, result.bytes_per_second()),
+                       unit->name);
+}
+
+void print_host_cost(const Result& result, Role role, std::string_view label) {
+    if (const auto cost = host_cost(result, role)) {
+        print_line(label,
+                   fmt::format("{:.2f}% of the host, service demand {:.3f} {}", cost->percent,
+                               cost->service_demand, service_demand_unit(result.spec)));
+    }
+}
+
+void print_end(Role role, const EndReport& end) {
+    print_line(
+        name(role),
+        fmt::format("sent {}, received {}; send buffer {} to {}, receive buffer {} to {}",
+                    end.sent_bytes, end.received_bytes, end.first_buffers.send,
+                    end.last_buffers.send, end.first_buffers.receive, end.last_buffers.receive));
+}
+
 }  // namespace
 
-void print(const Result& result) {
+void print(const Result& result, const Style& style) {
+    if (style.verbosity == 0 || !style.selection.empty()) return print_figures(result, style);
     fmt::print("{}, {:.2f} s\n", heading(result.spec), result.seconds());
-    print_line("throughput",
-               fmt::format("{} GB/s, {} {}/s", figure(result.bytes_per_second() / 1e9),
-                           figure(result.messages_per_second()),
-                           result.spec.is_stream() ? "writes" : "round trips"));
+    print_line("throughput", fmt::format("{}, {} {}/s", throughput(result, style.unit),
+                                         figure(result.messages_per_second()),
+                                         result.spec.is_stream() ? "writes" : "round trips"));
     if (const auto us = result.latency()) {
         print_line("latency", fmt::format("mean {} us, p50 {}, p90 {}, p99 {}, p99.9 {}, max {}",
                                           figure(us->mean), figure(us->p50), figure(us->p90),
@@ -107,7 +147,13 @@ void print(const Result& result) {
                            figure(result.cpu_ns_per_byte()), figure(result.cpu_ns_per_message()),
                            100 * result.client.cpu_seconds / result.seconds(),
                            100 * result.server.cpu_seconds / result.seconds()));
+    print_host_cost(result, Role::client, "local cpu");
+    print_host_cost(result, Role::server, "remote cpu");
     print_line("carried by", shares(result));
+    if (style.verbosity > 1) {
+        print_end(Role::client, result.client);
+        print_end(Role::server, result.server);
+    }
     if (result.spec.verify) print_line("verified", fmt::format("all {} bytes", result.bytes()));
     if (const auto reason = result.fallback()) {
         print_line("fell back", fmt::format("{}: {}", reason->code, reason->advice));

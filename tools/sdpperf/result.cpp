@@ -41,7 +41,8 @@ std::optional<Latency> Result::latency() const {
     std::optional<Latency> sampled = client.latency;
     // Back to back, the rate gives a mean over every round trip, free of the clock's own cost.
     if (sampled && spec.interval_us == 0) {
-        sampled->mean = 1e6 * static_cast<double>(spec.connections) / messages_per_second();
+        sampled->mean =
+            1e6 * static_cast<double>(spec.connections * (1 + spec.burst)) / messages_per_second();
     }
     return sampled;
 }

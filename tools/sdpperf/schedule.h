@@ -14,6 +14,7 @@
 namespace sdp::perf {
 
 using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 
 enum class Phase : std::uint8_t { warmup, measured };
 inline constexpr std::array phases{Phase::warmup, Phase::measured};
@@ -24,12 +25,18 @@ public:
     // From the first connection's start of the measured phase to the last one's end of it.
     struct Window {
         double seconds, cpu_seconds;
+        double host_ticks, host_idle_ticks;  // of all processors, where the run asks for them
     };
 
-    Schedule(const Spec& spec, Role role) : spec_{spec}, leads_{spec.leader() == role} {}
+    Schedule(const Spec& spec, Role role)
+        : spec_{spec}, leads_{spec.leader() == role}, reads_host_{spec.host_cpu(role)} {}
 
     // Returns once every connection has finished. Throws on a failure or at the deadline.
     Window conduct();
+
+    // For a thread that watches the measured phase. Each is false once that is over, or has failed.
+    bool await_measurement();
+    bool measure_until(Clock::time_point time);
 
     // For the connections.
     bool is_over(Phase phase) const {
@@ -42,7 +49,7 @@ public:
 
 private:
     const Spec& spec_;
-    const bool leads_;
+    const bool leads_, reads_host_;
     std::atomic<int> phases_over_{0};
 
     std::mutex mutex_;

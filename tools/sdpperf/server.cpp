@@ -22,7 +22,7 @@ void serve_one(LineChannel& client) {
                       .ports = {}};
     if (order.spec.unix_sockets) throw std::runtime_error{"a server offers no Unix sockets"};
     WorkerProcess worker{order};
-    client.send(encode(decode_ports(worker.receive(answer_seconds, &client))));
+    client.send(encode(decode_ports(worker.receive(answer_seconds, &client), order.spec)));
     const double patience = order.spec.deadline_seconds() + answer_seconds;
     client.send(encode(decode_report(worker.receive(patience, &client))));
 }

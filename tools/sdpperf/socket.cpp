@@ -112,8 +112,9 @@ std::string Address::text() const {
                                 : fmt::format("{}:{}", host(), port());
 }
 
-Descriptor listen_on(const Address& address) {
+Descriptor listen_on(const Address& address, Buffers buffers) {
     Descriptor socket = open_socket(address);
+    set_buffers(socket.get(), buffers);
     set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
     if (::bind(socket.get(), address.data(), address.size()) != 0 ||
         ::listen(socket.get(), SOMAXCONN) != 0) {
@@ -130,8 +131,9 @@ Descriptor accept_from(int listener) {
     }
 }
 
-Descriptor connect_to(const Address& address, int timeout_seconds) {
+Descriptor connect_to(const Address& address, int timeout_seconds, Buffers buffers) {
     Descriptor socket = open_socket(address);
+    set_buffers(socket.get(), buffers);
     if (timeout_seconds != 0) {
         set_option(socket.get(), SOL_SOCKET, SO_SNDTIMEO, timeval{timeout_seconds, 0});
     }
@@ -140,6 +142,22 @@ Descriptor connect_to(const Address& address, int timeout_seconds) {
         throw_errno_at("cannot connect to", address);
     }
     return socket;
+}
+
+void set_buffers(int fd, Buffers buffers) {
+    if (buffers.send != 0) set_option(fd, SOL_SOCKET, SO_SNDBUF, static_cast<int>(buffers.send));
+    if (buffers.receive != 0)
+        set_option(fd, SOL_SOCKET, SO_RCVBUF, static_cast<int>(buffers.receive));
+}
+
+Buffers buffers_of(int fd) {
+    const auto size_of = [fd](int option) {
+        unsigned bytes = 0;
+        socklen_t size = sizeof bytes;
+        if (::getsockopt(fd, SOL_SOCKET, option, &bytes, &size) != 0) throw_errno("getsockopt");
+        return bytes;
+    };
+    return {size_of(SO_SNDBUF), size_of(SO_RCVBUF)};
 }
 
 void disable_nagle(int fd) { set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1); }

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "tools/sdpperf/spec.h"
+
 namespace sdp::perf {
 
 [[noreturn]] void throw_errno(std::string_view what);
@@ -54,10 +56,13 @@ private:
     socklen_t size_ = sizeof storage_;
 };
 
-Descriptor listen_on(const Address& address);
+Descriptor listen_on(const Address& address, Buffers buffers = {});
 Descriptor accept_from(int listener);
 // A time-out of 0 leaves it to the kernel.
-Descriptor connect_to(const Address& address, int timeout_seconds = 0);
+Descriptor connect_to(const Address& address, int timeout_seconds = 0, Buffers buffers = {});
+// Before it connects or listens, since the window's scale is settled then.
+void set_buffers(int fd, Buffers buffers);
+Buffers buffers_of(int fd);
 void disable_nagle(int fd);
 
 }  // namespace sdp::perf

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "config/words.h"
@@ -50,6 +51,14 @@ void validate(const Spec& spec) {
     for (const int cpu : {spec.client_cpu, spec.server_cpu}) {
         if (cpu != any_cpu) require_within("a CPU's number", cpu, 0, CPU_SETSIZE - 1);
     }
+    require_within<std::size_t>("a burst", spec.burst, 0, max_burst);
+    if (spec.burst != 0 && spec.test != Test::rr) throw std::runtime_error{"-b is for TCP_RR"};
+    for (const Buffers& buffers : {spec.client_buffers, spec.server_buffers}) {
+        require_within<std::size_t>("a socket's buffer in bytes",
+                                    std::max(buffers.send, buffers.receive), 0, max_buffer_bytes);
+    }
+    if (spec.interim_seconds != 0)
+        require_within("the interim in seconds", spec.interim_seconds, 0.001, max_seconds);
     if ((spec.send_bytes + spec.receive_bytes) * spec.connections > max_buffer_bytes) {
         throw std::runtime_error{"the buffers of all connections together may take at most 1 GiB"};
     }

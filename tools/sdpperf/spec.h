@@ -50,7 +50,14 @@ inline constexpr std::size_t max_buffer_bytes = std::size_t{1} << 30;  // over a
 inline constexpr std::size_t max_connections = 256;
 inline constexpr double max_seconds = 3600;
 inline constexpr std::size_t max_delay_us = 1'000'000;
+inline constexpr std::size_t max_burst = 65'535;
 inline constexpr int any_cpu = -1;
+
+// SO_SNDBUF and SO_RCVBUF. 0 leaves one to the kernel.
+struct Buffers {
+    std::size_t send = 0, receive = 0;
+    bool operator==(const Buffers&) const = default;
+};
 
 struct Spec {
     Test test = Test::stream;
@@ -70,12 +77,23 @@ struct Spec {
     bool verify = false;
     bool nagle = false;
     bool unix_sockets = false;
+    std::size_t burst = 0;  // requests under way, beyond the one
+    Buffers client_buffers, server_buffers;
+    bool client_host_cpu = false;  // measure the whole host's
+    bool server_host_cpu = false;
+    double interim_seconds = 0;  // 0 for no interim results
 
     bool is_stream() const { return test == Test::stream || test == Test::maerts; }
     // The end that sends first, keeps the time, and says which message is the last.
     Role leader() const { return test == Test::maerts ? Role::server : Role::client; }
     Mode mode(Role role) const { return role == Role::client ? client_mode : server_mode; }
     int cpu(Role role) const { return role == Role::client ? client_cpu : server_cpu; }
+    Buffers buffers(Role role) const {
+        return role == Role::client ? client_buffers : server_buffers;
+    }
+    bool host_cpu(Role role) const {
+        return role == Role::client ? client_host_cpu : server_host_cpu;
+    }
     // How long a run may take before it counts as stuck.
     double deadline_seconds() const;
 };
