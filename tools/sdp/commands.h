@@ -14,9 +14,10 @@ void add_doctor(Command& sdp);
 void add_config(Command& sdp);
 void add_tune(Command& sdp);
 void add_keygen(Command& sdp);
+void add_systemd(Command& sdp);
 
 inline constexpr std::array commands{
-    add_run, add_stat, add_doctor, add_config, add_tune, add_keygen,
+    add_run, add_stat, add_doctor, add_config, add_tune, add_keygen, add_systemd,
 };
 
 }  // namespace sdp::tools
