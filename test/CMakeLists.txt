@@ -25,3 +25,7 @@ endforeach()
 add_executable(slow_readers programs/slow_readers.cpp)
 target_link_libraries(slow_readers PRIVATE socket_harness)
 target_compile_options(slow_readers PRIVATE -O0)
+
+add_executable(read_key programs/read_key.cpp)
+target_link_libraries(read_key PRIVATE sdp_core)
+target_link_options(read_key PRIVATE LINKER:--gc-sections)
