@@ -1,4 +1,4 @@
-# Installs the library and its papers, and describes the .deb.
+# Installs the library and its papers, and describes the .deb, the .rpm and the archive.
 install(TARGETS sdp_preload)
 foreach(page sdp.1 sdpperf.1 libsdp.conf.5 libsdp.7)
     string(REGEX MATCH "[0-9]$" section ${page})
@@ -25,4 +25,16 @@ set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # Loaded or run only when needed, so dpkg-shlibdeps cannot see them.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "librdmacm1, ibverbs-providers, gnuplot-nox")
+
+set(CPACK_PACKAGE_FILE_NAME libsdp-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_RPM_PACKAGE_DESCRIPTION "${CPACK_PACKAGE_DESCRIPTION}")
+set(CPACK_RPM_PACKAGE_GROUP "System Environment/Libraries")
+set(CPACK_RPM_PACKAGE_SUGGESTS "librdmacm, libibverbs, gnuplot")
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define _build_id_links none")
+# Other packages own these, with modes that ours would clash with.
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION
+    /usr/share/bash-completion /usr/share/bash-completion/completions
+    /usr/share/man /usr/share/man/man1 /usr/share/man/man5 /usr/share/man/man7)
 include(CPack)
