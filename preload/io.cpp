@@ -13,6 +13,7 @@
 #include "preload/passing.h"
 #include "preload/piece_buffer.h"
 #include "preload/tracking.h"
+#include "sdp/runtime/process_state.h"
 #include "sdp/runtime/runtime.h"
 #include "sdp/socket/calls.h"
 #include "sdp/socket/options.h"
@@ -165,10 +166,26 @@ bool is_confined_to_tcp(int fd) {
     return connection && !connection->offload;
 }
 
+// Older kernels, such as 6.1, refuse RWF_NOWAIT on any socket before they move a byte.
+bool kernel_refuses_nowait() {
+    static constinit std::atomic<long> answer{0};
+    if (answer == 0 && !process::filtered()) {
+        const long probe =
+            os::sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        if (probe < 0) return false;
+        char byte = 0;
+        const iovec part{&byte, 1};
+        answer = os::sys(SYS_preadv2, probe, &part, 1, -1, 0, RWF_NOWAIT);
+        os::sys(SYS_close, probe);
+    }
+    return answer == -EOPNOTSUPP;
+}
+
 // preadv2 and pwritev2 act on a socket only at offset -1, and most of their flags do nothing there.
 std::optional<int> socket_flags(int fd, off_t offset, int flags) {
     constexpr int harmless = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_APPEND;
     if (offset != -1 || !tracked(fd)) return std::nullopt;
+    if ((flags & RWF_NOWAIT) != 0 && kernel_refuses_nowait()) return std::nullopt;
     if ((flags & ~(harmless | RWF_NOWAIT)) == 0)
         return (flags & RWF_NOWAIT) != 0 ? MSG_DONTWAIT : 0;
     pin(fd, Trigger::unknown_flag);

@@ -53,7 +53,7 @@ configure_toolchain() {
         return
         ;;
     newest) use_conda "$1" "$gcc" "${libraries[@]}" ;;
-    oldest) use_conda "$1" "$gcc=12" fmt=8 catch2=2.13 boost-cpp=1.74 cli11=2.1 nlohmann_json=3.9 ;;
+    oldest) use_conda "$1" "$gcc=12" fmt=8 catch2=2.13 boost-cpp=1.74 'cli11<2.5' nlohmann_json=3.9 ;;
     gcc-[0-9]*) use_conda "$1" "$gcc=${1#gcc-}" "${libraries[@]}" ;;
     clang-[0-9]*)
         use_conda "$1" "$gcc" "clangxx=${1#clang-}" "${libraries[@]}"
@@ -89,11 +89,11 @@ package() {
     scripts/install-packages build package
     for kind in "${kinds[@]}"; do
         if [[ $kind == deb ]]; then
-            build
+            build package
             pack "$SDP_BUILD" DEB
         elif [[ $kind == rpm ]] && ! command -v micromamba >/dev/null; then
             echo "There is no micromamba, so the .rpm needs this system's own libraries." >&2
-            build
+            build package
             pack "$SDP_BUILD" RPM
         elif [[ $kind == rpm || $kind == archive ]]; then
             configure_toolchain newest

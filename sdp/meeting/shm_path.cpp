@@ -9,6 +9,12 @@
 namespace sdp {
 namespace {
 
+bool kernel_lacks_pidfds() {
+    static constinit std::atomic<long> refusal{0};
+    if (refusal == 0) refusal = os::sys(SYS_pidfd_open, -1, 0);
+    return refusal == -ENOSYS;
+}
+
 using fabric::shm::DirectCopy;
 
 class ShmPath final : public Path {
@@ -39,7 +45,7 @@ public:
             case DirectCopy::out_of_reach:
                 return Reason::other_user;
             case DirectCopy::no_descriptor:
-                return Reason::no_resources;
+                return kernel_lacks_pidfds() ? Reason::old_kernel : Reason::no_resources;
             default:
                 return Reason::ptrace_denied;
         }

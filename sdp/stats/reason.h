@@ -68,7 +68,8 @@
       "The process inherited the socket from another program, or was sent it. Set adopt to yes, "  \
       "if every other holder closes it or runs under libsdp.")                                     \
     X(old_kernel,                                                                                  \
-      "The kernel is too old. One host needs Linux 4.19 or RHEL 8's 4.18, and RDMA needs 5.12.")
+      "The kernel is too old. Shared memory needs Linux 4.19 or RHEL 8's 4.18, its zero copy "     \
+      "5.3, and RDMA 5.12.")
 
 namespace sdp {
 

@@ -28,7 +28,8 @@ def columns(selectors, *arguments):
     ("", "10^6bits/s", 1e6 / 8), ("-f g", "10^9bits/s", 1e9 / 8), ("-fk", "10^3bits/s", 1e3 / 8),
     ("-f M", "MBytes/s", 1 << 20), ("-f K", "KBytes/s", 1 << 10), ("-f x", "Trans/s", 1 << 16)])
 def test_units(flags, name, size):
-    found = columns("THROUGHPUT,THROUGHPUT_UNITS,LOCAL_BYTES_SENT,ELAPSED_TIME", *flags.split(), "--")
+    found = columns("THROUGHPUT,THROUGHPUT_UNITS,LOCAL_BYTES_SENT,ELAPSED_TIME", *flags.split(),
+                    "--")
     assert found["THROUGHPUT_UNITS"] == name
     assert found["THROUGHPUT"] == pytest.approx(
         found["LOCAL_BYTES_SENT"] / size / found["ELAPSED_TIME"], rel=0.06, abs=0.01)

@@ -52,7 +52,7 @@ def loosenings(text):
 @pytest.mark.parametrize("unit, needs", [
     ("", ""),
     ("RestrictAddressFamilies=AF_INET AF_UNIX", "RestrictAddressFamilies=AF_NETLINK"),
-    ("RestrictAddressFamilies=AF_INET \\\n# no\n AF_LOCAL\r\nRestrictAddressFamilies=AF_NETLINK", ""),
+    ("RestrictAddressFamilies=AF_INET\\\n#\n AF_LOCAL\r\nRestrictAddressFamilies=AF_NETLINK", ""),
     ("RestrictAddressFamilies=~AF_UNIX", "RestrictAddressFamilies=AF_UNIX"),
     ("RestrictAddressFamilies=AF_INET\nRestrictAddressFamilies=", ""),
     ("PrivateUsers = true", "PrivateUsers=no"),

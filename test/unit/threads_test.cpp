@@ -134,12 +134,11 @@ std::vector<std::byte> carry(const std::vector<std::byte>& stream, Mode mode, st
     return got;
 }
 
-bool is_asleep(pid_t thread) {
-    const std::string path = "/proc/self/task/" + std::to_string(thread) + "/stat";
-    std::array<char, 128> buffer{};
-    const std::string_view stat = os::read_small_file(path.c_str(), buffer);
-    const std::size_t name_end = stat.rfind(')');
-    return name_end != std::string_view::npos && stat.substr(name_end).starts_with(") S");
+// Its state in "stat" would say so a moment before it has left its processor.
+bool is_asleep(long thread) {
+    const std::string path = "/proc/self/task/" + std::to_string(thread) + "/syscall";
+    std::array<char, 16> buffer{};
+    return os::leading_number(os::read_small_file(path.c_str(), buffer)).has_value();
 }
 
 long times_this_thread_slept() {
