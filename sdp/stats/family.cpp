@@ -12,6 +12,7 @@
 #include "os/limits.h"
 #include "os/mapping.h"
 #include "os/own_fd.h"
+#include "os/seal.h"
 #include "sdp/stats/record_table.h"
 
 namespace sdp::family {
@@ -44,9 +45,7 @@ FamilyTotals* map_totals() {
     std::byte* start = os::map_memory(bytes, MAP_SHARED, file->get());
     if (start == nullptr) return nullptr;
     // So that no worker can shrink it under the others.
-    constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL;
-    if (sys(SYS_fcntl, file->get(), F_ADD_SEALS, seals) == 0)
-        return reinterpret_cast<FamilyTotals*>(start);
+    if (os::seal_against_others(file->get())) return reinterpret_cast<FamilyTotals*>(start);
     sys(SYS_munmap, start, bytes);
     return nullptr;
 }
@@ -109,8 +108,9 @@ Membership join() noexcept {
         const std::size_t index = (ticket + probe * probe_stride) % family_cell_count;
         if (!lock_cell(index)) continue;
         totals->earlier[index] = totals->cells[index].counts();
-        // A full barrier, for the order that FamilyTotals promises.
-        std::atomic_ref{totals->holders[index]}.exchange(ticket);
+        // For the order that FamilyTotals promises.
+        std::atomic_ref{totals->holders[index]}.store(ticket, std::memory_order_release);
+        std::atomic_thread_fence(std::memory_order_release);
         free_lanes = all_reservable;
         cell = &totals->cells[index];
         return {number, ticket};

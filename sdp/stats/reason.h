@@ -79,7 +79,10 @@
       "The process may not make sockets in meeting_dir. Mount it writable, and let this user "     \
       "write to it.")                                                                              \
     X(meeting_dir_full,                                                                            \
-      "The file system of meeting_dir has no room for another entry. Remove files from it.")
+      "The file system of meeting_dir has no room for another entry. Remove files from it.")       \
+    X(old_kernel,                                                                                  \
+      "The kernel is too old. Shared memory needs Linux 4.19 or RHEL 8's 4.18, its zero copy "     \
+      "5.3, and RDMA 5.12.")
 
 namespace sdp {
 
