@@ -25,6 +25,12 @@ struct Call {
     [[nodiscard]] T& slot(std::size_t offset) const {
         return *pointer_to<T>(stack + sizeof(Address) + offset);
     }
+
+    // The entry then returns into the function, which must have its own code back.
+    void start_over() {
+        stack -= sizeof(Address);
+        *pointer_to<Address>(stack) = function;
+    }
 };
 
 struct Thread {

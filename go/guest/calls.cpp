@@ -49,8 +49,7 @@ void before_filter() {
     pthread_once(&once, [] {
         notify(Notice::calls_will_bypass);
         restore_handlers();
-        undo_redirection();
-        await_starting_threads();
+        if (undo_redirection()) leave_threads_to_go();
     });
 }
 

@@ -89,8 +89,8 @@ void redirect(const Image& image, const Survey& found, Replacement (*replacement
     code_segment.close();
 }
 
-void undo_redirection() {
-    if (!code_segment.open()) return;
+bool undo_redirection() {
+    if (!code_segment.open()) return false;
     const auto restore = [](std::size_t index) {
         if (const Address function = surveyed.places[index])
             swap_first_word(function, first_words[index]);
@@ -102,6 +102,7 @@ void undo_redirection() {
     }
     restore(start_thread);
     code_segment.close();
+    return true;
 }
 
 bool is_go_code(Address address) {

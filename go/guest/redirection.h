@@ -15,8 +15,8 @@ struct Replacement {
 
 // Changes every place or none. No other thread may be running the program yet.
 void redirect(const Image& image, const Survey& found, Replacement (*replacement_for)(Place));
-// Other threads may be running it.
-void undo_redirection();
+// Other threads may be running it. False if the code may not be changed any more.
+bool undo_redirection();
 
 bool is_go_code(Address address);
 

@@ -14,7 +14,11 @@ namespace {
 // The deepest call is an exec of the program itself, in the child of a vfork.
 constexpr std::size_t thread_stack_size = 128 << 10;
 
+// The process that has started any. The child of a fork has none of them.
+constinit std::atomic<long> starter{0};
+// Each side writes its own and then reads the other's, so one of them gives way.
 constinit std::atomic<int> threads_starting{0};
+constinit std::atomic<bool> left_to_go{false};
 
 struct ThreadStart {
     Address stack, goroutine, function;
@@ -54,20 +58,26 @@ int create_first_thread(ThreadStart* start) {
 }  // namespace
 
 void start_thread(Call& call) {
-    static constinit std::atomic<bool> any_started{false};
+    ++threads_starting;
+    if (left_to_go) {
+        --threads_starting;
+        return call.start_over();
+    }
     // The new thread's stack is not in use yet, and outlives this call.
     const auto stack = call.slot<Address>(8);
     auto* start = pointer_to<ThreadStart>(stack) - 1;
     *start = {stack, call.slot<Address>(24), call.slot<Address>(32)};
-    ++threads_starting;
-    const int error = any_started ? create_thread(start) : create_first_thread(start);
-    if (error == 0) any_started = true;
+    const bool first = starter == 0;
+    const int error = first ? create_first_thread(start) : create_thread(start);
+    if (error == 0 && first) starter = os::sys(SYS_getpid);
     if (error != 0) --threads_starting;
     // Go looks only at the sign.
     call.slot<int>(40) = error == 0 ? 1 : -error;
 }
 
-void await_starting_threads() {
+void leave_threads_to_go() {
+    left_to_go = true;
+    if (starter != os::sys(SYS_getpid)) return;
     const timespec pause{.tv_sec = 0, .tv_nsec = 20'000};
     while (threads_starting > 0) os::sys(SYS_nanosleep, &pause);
 }

@@ -9,7 +9,8 @@ namespace sdp::go {
 void start_thread(Call& call);
 void end_thread(Call& call);
 
-// Until libc has made its calls for those that are on their way.
-void await_starting_threads();
+// Once runtime.clone has its own code back. When this returns, libc makes no more calls to start a
+// thread, not even for one that was on its way here.
+void leave_threads_to_go();
 
 }  // namespace sdp::go

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -106,9 +107,20 @@ func underFilter() {
 	}
 	rules = append(rules, syscall.SockFilter{Code: give, K: allow})
 	filter := syscall.SockFprog{Len: uint16(len(rules)), Filter: &rules[0]}
+	// Some threads are on their way when the filter comes.
+	var filtered atomic.Bool
+	for count := 0; count < 4; count++ {
+		go func() {
+			for !filtered.Load() {
+				onOwnThreads(4, func() {})
+			}
+		}()
+	}
+	onOwnThreads(8, func() {})
 	runtime.LockOSThread()
 	syscall.RawSyscall(syscall.SYS_PRCTL, setNoNewPrivileges, 1, 0)
 	_, _, errno := syscall.RawSyscall(seccomp, setFilter, everyThread, uintptr(unsafe.Pointer(&filter)))
+	filtered.Store(true)
 	fmt.Println("filtered", errno == 0)
 	answer := make([]byte, 6)
 	fmt.Printf("%s\n", answer[:must(connection.Read(answer))])
