@@ -34,7 +34,7 @@ def compare(kind, scenario):
     "many_goroutines", "splice_and_sendfile", "deadlines_and_ends", "large_results",
     "children_get_sockets", "forked_children_get_sockets", "children_disturb_no_other_socket",
     "starts_itself", "becomes_itself", "signals_during_calls", "profiles_keep_their_stacks",
-    "threads_end", "all_threads_make_a_call"])
+    "threads_end", "all_threads_make_a_call", "multipath_listener"])
 def test_it_behaves_as_on_tcp(kind, scenario):
     compare(kind, scenario)
 

@@ -18,6 +18,7 @@ func init() {
 	scenarios["splice_and_sendfile"] = spliceAndSendfile
 	scenarios["deadlines_and_ends"] = deadlinesAndEnds
 	scenarios["large_results"] = largeResults
+	scenarios["multipath_listener"] = multipathListener
 }
 
 // Each yield may move a goroutine to another thread, and large writes wait for an edge.
@@ -111,4 +112,26 @@ func largeResults() {
 	load(warm(listen()))
 	memory := must(os.Open("/proc/self/mem"))
 	fmt.Println(memory.Seek(-1<<40-4096, io.SeekStart))
+}
+
+// As net.Listen makes it from Go 1.24 on. A client that asks for MPTCP too stays in the kernel.
+func multipathListener() {
+	const multipath = 262
+	open := func() int {
+		fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, multipath)
+		if err != nil {
+			return must(syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0))
+		}
+		return fd
+	}
+	address := &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: 8080}
+	server, client := open(), open()
+	check(syscall.Bind(server, address))
+	check(syscall.Listen(server, 8))
+	listener := must(net.FileListener(os.NewFile(uintptr(server), "")))
+	load(warm(listener))
+
+	check(syscall.Connect(client, address))
+	go echo(must(listener.Accept()))
+	ping(must(net.FileConn(os.NewFile(uintptr(client), ""))), 300, 100)
 }
