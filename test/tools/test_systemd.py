@@ -128,6 +128,17 @@ def test_other_preloads_stay(ask, prefix, tmp_path):
     assert "sets LD_PRELOAD, and overrides" in text.replace("\n# ", " ")
 
 
+@pytest.mark.parametrize("source, flags, note", [
+    ("", ["-static"], "is statically linked, so its connections stay on TCP"),
+    ('[[gnu::section(".go.buildinfo"), gnu::used]] char mark = 1;', [], "sdp run --go yes'"),
+    ("", [], "")])
+def test_it_notes_a_program_that_the_preload_misses(ask, tmp_path, source, flags, note):
+    program = tmp_path / "program"
+    run(["c++", "-x", "c++", "-", "-o", program, *flags], input=source + "int main() {}")
+    text = ask(f"ExecStart=/bin/true\nExecStart=\nExecStart=-!{program} -x").replace("\n# ", " ")
+    assert note in text and (f"Note: {program} " in text) == bool(note)
+
+
 @pytest.mark.parametrize("name, cause", [
     ("absent", "there is no unit 'absent.service'"), ("a-b.socket", "is not a service"),
     ("masked", "is masked"), ("a\x1b[2J", "there is no unit"), ("a-b", "systemd-analyze")])

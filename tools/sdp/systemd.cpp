@@ -12,6 +12,7 @@
 #include "tools/common/library.h"
 #include "tools/common/text.h"
 #include "tools/sdp/commands.h"
+#include "tools/sdp/executable.h"
 #include "tools/sdp/systemd_filters.h"
 
 namespace sdp::tools {
@@ -166,8 +167,26 @@ bool file_sets_preload(const fs::path& file) try {
     return false;
 }
 
+void remark_on_program(DropIn& drop_in, const Unit& unit) {
+    const std::vector<std::string> words = unit_words(unit.value("ExecStart"));
+    if (words.empty() || unit.is_on("RootDirectory") || unit.is_on("RootImage")) return;
+    std::string program = words.front();
+    program.erase(0, program.find_first_not_of("@-:+!"));
+    const Executable found = inspect_executable(program);
+    if (!found.go_program.empty()) {
+        drop_in.add(fmt::format(
+            "Note: {} {}is a Go program, which a preload alone does not reach. In ExecStart, put "
+            "'{} run --go yes' before it.",
+            program, found.run_by, (program_directory() / "sdp").string()));
+    } else if (!found.obstacle.empty()) {
+        drop_in.add(fmt::format("Note: {} {}{}, so its connections stay on TCP.", program,
+                                found.run_by, found.obstacle));
+    }
+}
+
 // What no drop-in should decide.
 void add_remarks(DropIn& drop_in, const Unit& unit, const fs::path& library, const fs::path& seen) {
+    remark_on_program(drop_in, unit);
     for (const std::string& entry : unit.values("EnvironmentFile")) {
         const std::string file = entry.substr(entry.starts_with('-') ? 1 : 0);
         if (!file_sets_preload(file)) continue;
@@ -179,7 +198,7 @@ void add_remarks(DropIn& drop_in, const Unit& unit, const fs::path& library, con
     if (unit.is_on("PrivateNetwork") || unit.is_on("NetworkNamespacePath")) {
         drop_in.add(
             "Note: the service has a network namespace of its own. Ends outside it need the "
-            "setting meeting_dir.");
+            "setting meeting_dir, and under ProtectSystem that directory needs ReadWritePaths.");
     }
     const auto is_open = [](const struct stat& status) {
         return status.st_uid != 0 ||
