@@ -14,7 +14,8 @@ namespace sdp::fabric::verbs {
 // Why something could not be set up.
 enum class Failure : std::uint8_t {
     none,
-    no_rdma,        // no library, device, route or port mapper; or too old a kernel
+    no_rdma,        // no library, device, route or port mapper
+    old_kernel,     // in which fork can take pinned pages from the card
     locked_memory,  // RLIMIT_MEMLOCK
     no_resources,   // descriptors, memory or queue pairs
     port_busy,      // worth trying again

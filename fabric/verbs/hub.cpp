@@ -89,7 +89,8 @@ Failure Hub::open() {
     if (!possible()) return Failure::no_rdma;
     if (locked_memory_limit() <= hopeless_locked_memory) return Failure::locked_memory;
     if (library_is_spoilt) return Failure::no_resources;
-    if (!load_libraries() || !fork_is_safe()) return Failure::no_rdma;
+    if (!load_libraries()) return Failure::no_rdma;
+    if (!fork_is_safe()) return Failure::old_kernel;
     auto hub = std::make_unique<Hub>();
     const Failure failure = hub->start();
     if (failure != Failure::none) return failure;

@@ -67,6 +67,8 @@ Reason reason_for(verbs::Failure failure) {
     switch (failure) {
         case verbs::Failure::no_rdma:
             return Reason::no_rdma;
+        case verbs::Failure::old_kernel:
+            return Reason::old_kernel;
         case verbs::Failure::locked_memory:
             return Reason::locked_memory;
         case verbs::Failure::no_resources:

@@ -1,5 +1,8 @@
-"""With the system calls and seals of Linux 4.19, a connection offloads, and sdp stat sees it."""
+"""What an old kernel allows is used, and sdp stat says why the rest is not."""
 import sys
+from pathlib import Path
+
+import pytest
 
 from tools.ends import End, Pair, sdp_json
 
@@ -27,3 +30,19 @@ def test_it_goes_by_bcopy_and_says_why(processes):
     assert connection["sent"]["bcopy"] >= 10 << 20 and connection["sent"]["srcavail"] == 0
     assert connection["zero_copy_reason"] == "old_kernel"
     assert sdp_json("stat", "--pid", server.pid)["connections"][0]["fabric"] == "shm"
+
+
+@pytest.mark.skipif(Path("/sys/class/infiniband").exists(),
+                    reason="the kernel's RDMA core would vouch for its fork, whatever its release")
+def test_rdma_is_refused_before_linux_5_12(processes):
+    host = """PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; ip address add 192.0.2.1/32 dev lo
+        mount -t tmpfs tmpfs /dev; mkdir /dev/infiniband; touch /dev/null /dev/infiniband/rdma_cm
+        exec setarch --uname-2.6 "$@" """
+    client = End(processes, {"fabric": "verbs", "trust_fabric": "yes"},
+                 ["unshare", "--user", "--map-root-user", "--net", "--mount", "sh", "-ec", host, "-"])
+    client.do("None")
+    server = End(processes, None,
+                 ["nsenter", f"--target={client.pid}", "--user", "--preserve-credentials", "--net"])
+    pair = Pair(server, client, "192.0.2.1", "192.0.2.1")
+    pair.talk_until(lambda: client.connection()["reason"] not in ("not_busy", "meeting"), "a reason")
+    assert client.connection()["reason"] == "old_kernel"
