@@ -45,9 +45,9 @@ need(nlohmann_json VERSION 3.9 TARGET nlohmann_json::nlohmann_json HEADER nlohma
 need(Boost VERSION 1.74 TARGET Boost::headers HEADER boost/version.hpp FOLDERS boost1.78
      CONTAINS "BOOST_VERSION 1(07[4-9]|0[89]|[1-9])" PACKAGES libboost-dev boost-devel)
 # Only headers: rdma-core's libraries are loaded at run time.
-need(libibverbs TARGET ibverbs_headers HEADER infiniband/verbs.h CONTAINS ibv_
-     PACKAGES libibverbs-dev rdma-core-devel)
-need(librdmacm TARGET rdmacm_headers HEADER rdma/rdma_cma.h CONTAINS rdma_
+need(libibverbs VERSION 35 TARGET ibverbs_headers HEADER infiniband/verbs.h
+     CONTAINS ibv_is_fork_initialized PACKAGES libibverbs-dev rdma-core-devel)
+need(librdmacm VERSION 35 TARGET rdmacm_headers HEADER rdma/rdma_cma.h CONTAINS rdma_set_local_ece
      PACKAGES librdmacm-dev rdma-core-devel)
 if(SDP_TESTS)
     need(Catch2 VERSION 2.13 TARGET Catch2::Catch2 HEADER catch2/catch.hpp CONTAINS "Catch v2\\.13"
