@@ -2,6 +2,7 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,8 @@ def assert_offloads_redis(processes, prefix, program="bin/sdp"):
     with open(f"/proc/{server.pid}/maps") as maps:
         libraries = {line.split(maxsplit=5)[5] for line in maps if "libsdp.so" in line}
     assert [name.startswith(str(prefix)) for name in libraries] == [True]
+    guest = Path(libraries.pop().strip()).with_name("libsdp-go.so")
+    assert guest.exists() == (os.uname().machine == "x86_64")
 
 
 def test_an_installed_tree_works_after_a_move(processes, tmp_path):

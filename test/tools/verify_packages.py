@@ -1,8 +1,11 @@
 """What ./dev package made, each outside the checkout. Run it as ./dev verify packages."""
+import platform
 import re
 
 import pytest
 
+from go.toolchain import build
+from programs.stage import Stage
 from support.build import BUILD, ROOT, plain_env
 from support.processes import run
 from tools.ends import sdp
@@ -16,9 +19,20 @@ def made(suffix):
     return package
 
 
+def assert_reaches_go(prefix):
+    """Each kind has its own way in for libsdp-go.so, which is stripped here."""
+    for kind in ("static", "cgo") if platform.machine() == "x86_64" else ():
+        command = [prefix / "bin/sdp", "run", "--go=yes", build(kind), "many_goroutines"]
+        with Stage(library=False) as stage:
+            done = run(stage.command(command))
+            assert done.stderr == ""
+            assert stage.network.loopback_bytes() < int(done.stdout.split()[-1]) / 2
+
+
 def test_the_deb(processes, tmp_path):
     run(["dpkg-deb", "--extract", made(".deb"), tmp_path])
     assert_offloads_redis(processes, tmp_path / "usr")
+    assert_reaches_go(tmp_path / "usr")
 
 
 @pytest.mark.parametrize("suffix, unpack", [(".rpm", unpack_rpm), (".tar.gz", unpack_archive)])
@@ -36,6 +50,7 @@ def test_the_others_need_only_glibc_2_28(processes, tmp_path, suffix, unpack):
         # RHEL 8's libgcc is GCC 8's.
         assert all(int(major) <= 8 for major in re.findall(r" GCC_(\d+)", headers)), file
     assert_offloads_redis(processes, prefix)
+    assert_reaches_go(prefix)
 
 
 @pytest.mark.deadline(1900)
