@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import link_model
 import report
 import verbs_counts
 from probes import Probe
@@ -51,6 +52,8 @@ def parse_arguments() -> argparse.Namespace:
                         help="only redraw docs/modes-early.png and docs/modes-late.png")
     parser.add_argument("--verbs", action="store_true",
                         help="only count what a message costs on RDMA, in the lab")
+    parser.add_argument("--model", action="store_true",
+                        help="only run the model of an RDMA link, and redraw docs/link-model.png")
     arguments = parser.parse_args()
     if arguments.rounds is not None and not 1 <= arguments.rounds <= 99:
         parser.error("--rounds must be from 1 to 99")
@@ -130,6 +133,10 @@ def main() -> int:
 
     if arguments.verbs:
         verbs_counts.print_table(BUILD / "libsdp.so")
+        return 0
+
+    if arguments.model:
+        link_model.show(BUILD / "link_model", ROOT / "docs/link-model.png")
         return 0
 
     if arguments.load:

@@ -28,6 +28,8 @@ void Race::start(std::size_t size) {
     started_ = true;
     zero_copy_leads_ = !registers_ && size >= likely_zero_copy_size;
     usual_size_ = size;
+    // BCopy's first laps pay for pinning its blocks.
+    if (registers_) laps_until_trial_ = 4;
 }
 
 void Race::end_lap(Instant now, std::uint64_t delivered) {

@@ -80,8 +80,9 @@ public:
         if (!started_) start(size);
         ++sends_;
         offered_ += size;
-        const bool over = warming_up_ ? sends_ > 2 && now - lap_start_ >= warm_up_time
-                                      : sends_ > lap_sends && now - lap_start_ >= lap_time;
+        // Across a network a large send takes long, and one of them is a fair sample.
+        const bool enough = sends_ > (registers_ ? 0 : warming_up_ ? 2 : lap_sends);
+        const bool over = enough && now - lap_start_ >= (warming_up_ ? warm_up_time : lap_time);
         if (over) end_lap(now, delivered());
         return zero_copy_leads_ != on_trial_;
     }

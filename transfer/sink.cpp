@@ -11,6 +11,8 @@ using Reading = Custody::Reading;
 using Status = fabric::Completion::Status;
 
 constexpr std::uint32_t longest_loan_backoff = 1024;
+// A loan that goes unused has still cost its registration, which is the time of some fifty reads.
+constexpr std::uint32_t longest_registered_loan_backoff = 16 << 10;
 // The source learns of progress this often, so that its patience does not run out on a slow reader.
 constexpr std::uint32_t report_bytes = 64 << 10;
 // A reader may take a header or two before the body; one that goes on so is better served by BCopy.
@@ -20,7 +22,10 @@ constexpr std::uint32_t most_small_reads = 2;
 }  // namespace
 
 Sink::Sink(Link& link, ChosenCustody& custody, const Policy& policy)
-    : link_{link}, custody_{custody}, policy_{policy}, backoff_{longest_loan_backoff} {}
+    : link_{link},
+      custody_{custody},
+      policy_{policy},
+      backoff_{policy.registers ? longest_registered_loan_backoff : longest_loan_backoff} {}
 
 void Sink::invite() {
     invited_ = true;
@@ -105,6 +110,7 @@ void Sink::on_srcavail(const Decoded& message) {
     if (carried > 0) accept_payload(message.payload);
     // SinkAvail wins: the source withdraws this one when it sees ours.
     declined_ = loan_.open || stopped_;
+    loan_.crossed = loan_.open && policy_.registers && policy_.mode == Mode::automatic;
     if (!declined_) hold_advert(region, carried);
 }
 
@@ -239,8 +245,8 @@ void Sink::reclaim() {
     tally_.sinkavail += *written;
     if (*written == 0) return;
     last_size_ = *written;
-    owner_->lent = true;
-    backoff_.succeeded();
+    owner_->lent = !loan_.crossed;
+    loan_.crossed ? backoff_.failed() : backoff_.succeeded();
 }
 
 // --- The owner's wait ---

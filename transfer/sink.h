@@ -116,6 +116,7 @@ private:
         bool open = false;     // the source may still hold it
         bool exposed = false;  // the source may still write the buffer
         bool cancelled = false;
+        bool crossed = false;  // a SrcAvail, whose registration it has thus wasted
         std::uint32_t length = 0;
         std::uint32_t reported = 0;
     };

@@ -119,7 +119,7 @@ std::optional<Attempt::Event> Attempt::next_event() {
 }
 
 void Attempt::follow_events() {
-    while (state == State::waiting) {
+    while (state == State::waiting && !abandoned) {
         const std::optional<Event> event = next_event();
         if (!event) return;
         follow(*event);
@@ -216,7 +216,13 @@ void Attempt::on_route() {
     if (!open_channel()) return;
     channel_->kit().pair.trade_vendor_options(*id_, false);
     rdma_conn_param wish = parameters();
-    if (api.rdma_connect(id_.get(), &wish) != 0) fail(failure_of(errno));
+    std::atomic<int>& connects = Hub::get().connects_under_way;
+    if (++connects > Crew::most_connects) {
+        fail(Failure::no_resources);
+    } else if (api.rdma_connect(id_.get(), &wish) != 0) {
+        fail(failure_of(errno));
+    }
+    --connects;
 }
 
 void Attempt::on_response(const Event& event) {

@@ -58,6 +58,7 @@ public:
 
     // While it is set, the crew has all of the rest.
     std::atomic<bool> busy{false};
+    std::atomic<bool> abandoned{false};  // by its owner, so that no further step is wanted
     State state = State::waiting;
     Failure failure = Failure::none;
     Address own{}, peer{};

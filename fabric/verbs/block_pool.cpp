@@ -15,11 +15,16 @@ constexpr unsigned refusals_in_a_row = 1024;
 
 constinit std::atomic<std::size_t> pinned_by_all{0};
 
+// The other half of the limit is for new connections, and for the callers' buffers.
+std::size_t allowance() { return std::min(most_pinned, locked_memory_limit() / 2); }
+
 }  // namespace
 
 BlockPool::~BlockPool() { set_pinned(0); }
 
 void BlockPool::after_fork_in_child() { pinned_by_all = 0; }
+
+bool BlockPool::is_scarce() { return pinned_by_all > allowance() / 2; }
 
 void BlockPool::set_pinned(std::size_t bytes) {
     pinned_by_all += bytes - std::exchange(pinned_, bytes);
@@ -28,9 +33,7 @@ void BlockPool::set_pinned(std::size_t bytes) {
 
 bool BlockPool::add_slab(std::size_t index, Counters& counters) {
     const std::size_t size = blocks_in(index) * block_bytes;
-    // The other half of the limit is for new connections, and for the callers' buffers.
-    if (pinned_by_all + size > std::min(most_pinned, locked_memory_limit() / 2) ||
-        !os::buffer_memory.allows(size, os::Need::more)) {
+    if (pinned_by_all + size > allowance() || !os::buffer_memory.allows(size, os::Need::more)) {
         return false;
     }
     os::Mapping memory = map_for_device(size);

@@ -34,6 +34,8 @@ public:
     // Before the domain goes. The blocks stay readable, and no more may be taken.
     void unregister();
 
+    // Whether a pool that serves no connection should keep no slab.
+    static bool is_scarce();
     static void after_fork_in_child();
 
 private:

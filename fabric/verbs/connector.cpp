@@ -5,6 +5,7 @@ namespace sdp::fabric::verbs {
 
 // Whoever lets go of the attempt last destroys its ids, and that must be the crew.
 Connector::~Connector() {
+    attempt_->abandoned = true;
     auto* last = new (std::nothrow) std::shared_ptr<Attempt>{std::move(attempt_)};
     if (!origin_.inherited()) Hub::get().in_background([last] { delete last; });
 }
@@ -13,7 +14,7 @@ void Connector::run(void (Attempt::*work)()) {
     attempt_->busy = true;
     Hub::get().in_background([attempt = attempt_, work] {
         try {
-            (*attempt.*work)();
+            if (!attempt->abandoned) (*attempt.*work)();
         } catch (const std::bad_alloc&) {
             attempt->fail(Failure::no_resources);
         }

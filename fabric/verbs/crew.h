@@ -14,6 +14,9 @@ class Crew {
 public:
     using Job = std::function<void()>;
 
+    // On siw, each silent host can hold up to eight of them for minutes.
+    static constexpr int most_connects = 48;
+
     // Runs first on each new thread, if it is set.
     static inline void (*on_thread_start)() = nullptr;
 
@@ -23,6 +26,10 @@ public:
     // signal mask and privileges.
     Instant hire(Instant now);
     [[nodiscard]] bool idle();
+    // Has the present threads take no more work, and gives them a second to end.
+    void dismiss();
+    // Does the waiting jobs on this thread.
+    void work_here();
 
 private:
     static void* run(void* self);
@@ -31,7 +38,9 @@ private:
     os::Lock lock_;
     std::deque<Job> jobs_;
     int threads_ = 0;
+    int dismissals_ = 0;    // under way
     Instant last_start_{};  // of a job or a thread
+    Instant last_end_{};    // of a thread
 };
 
 }  // namespace sdp::fabric::verbs

@@ -52,21 +52,19 @@ Failure Depot::lend(const std::shared_ptr<Device>& device, EventLine& line, bool
     fresh.push_back({std::make_unique<Kit>(device, line, relaxed_ordering)});
     Kit* const spare = take_spare(*device, line, fresh.front().kit->ordering);
     Kit& kit = spare != nullptr ? *spare : *fresh.front().kit;
-    const Failure failure = spare != nullptr && !kit.clean() ? Failure::no_resources : kit.open();
+    const Failure failure = spare != nullptr ? Failure::none : kit.open();
     kit.cookie = kit.pair.sent().cookie = kit.pair.received().cookie = cookie;
     kit.port = port;
-    Slots& from = spare != nullptr ? in_hand_ : fresh;
     const Hub::Locked locked;
     Hub& hub = Hub::get();
     if (failure != Failure::none) {
-        // A fresh one has had no event, and goes at once.
-        if (spare != nullptr) move(kit, from, broken_);
-        // The next attempt may find room without the others.
+        // It has had no event, and goes at once. The next attempt may find room without the spares.
         broken_.splice(broken_.end(), spare_);
         hub.wake_at(os::now());
         return failure;
     }
-    move(kit, from, lent_);
+    move(kit, spare != nullptr ? in_hand_ : fresh, lent_);
+    kit.alarmed = false;
     loan = {&kit, take_back};
     if (device->lost) return Failure::no_rdma;
     hub.watchers.insert(&kit);
@@ -84,9 +82,14 @@ void Depot::put_away(Kit& kit) {
     kit.device->refresh_descriptors();
     kit.id.reset();
     kit.pair.halt();
+    {
+        const Hub::Locked locked;
+        Hub::get().watchers.erase(&kit);
+    }
+    // Where the device is lost, the channel may still have its blocks.
+    const bool fit = !kit.is_spoilt && !kit.device->lost && kit.clean();
     const Hub::Locked locked;
-    Hub::get().watchers.erase(&kit);
-    move(kit, in_hand_, kit.is_spoilt ? broken_ : spare_);
+    move(kit, in_hand_, fit ? spare_ : broken_);
     Hub::get().wake_at(os::now());
 }
 
@@ -130,6 +133,19 @@ Instant Depot::tend(Instant now) noexcept try {
     return std::min(next, clear_out(now));
 } catch (const std::bad_alloc&) {
     return now + rest;
+}
+
+void Depot::empty_out(Crew& crew) noexcept try {
+    crew.work_here();
+    for (Instant next = see_off(os::now()); next != never; next = see_off(os::now())) {
+        const timespec until = os::to_timespec(next.time_since_epoch());
+        os::sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, TIMER_ABSTIME, &until, nullptr);
+    }
+    crew.work_here();
+    clear_out(never);
+    crew.work_here();
+} catch (const std::bad_alloc&) {
+    return;  // the rest stays pinned
 }
 
 Failure try_device(const Address& own) {

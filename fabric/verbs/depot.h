@@ -15,6 +15,8 @@ public:
                  std::uint32_t cookie, std::uint8_t port, KitLoan& loan);
     // On the dispatcher's. Returns when to call again.
     Instant tend(Instant now) noexcept;
+    // Once nobody dispatches any more: destroys all that are not lent.
+    void empty_out(Crew& crew) noexcept;
 
 private:
     struct Slot {

@@ -65,6 +65,7 @@ public:
     // False if another thread has it. Else give_back() must follow.
     bool borrow();
     void give_back();
+    [[nodiscard]] bool is_borrowed() const { return borrowed_; }
     // The cookies of queues that have had an event. Their owners must look, and arm again.
     std::span<std::uint32_t> take(std::span<std::uint32_t> cookies);
 

@@ -120,11 +120,19 @@ CmId Hub::create_id(Watcher* watcher, rdma_port_space ports) {
     return CmId{id};
 }
 
+// One may have moved to another card, as in a bond's failover.
+void Hub::forget_addresses() {
+    for (const auto& entry : entries_) entry->addresses.clear();
+}
+
 Failure Hub::find_device(rdma_cm_id& id, std::shared_ptr<Device>& device) {
     if (id.verbs == nullptr) return Failure::no_rdma;
     auto found =
         std::ranges::find(entries_, id.verbs, [](auto& each) { return each->anchor->verbs; });
-    if (found == entries_.end()) return Failure::no_rdma;
+    if (found == entries_.end()) {
+        forget_addresses();
+        return Failure::no_rdma;
+    }
     Entry& entry = **found;
     if (!entry.device) {
         auto fresh = std::make_shared<Device>();
@@ -165,7 +173,7 @@ Failure Hub::prepare(const Address& own, std::shared_ptr<EventLine>& line,
     // These may have to be destroyed, once the hub is unlocked.
     CmId id;
     std::shared_ptr<Entry> fresh;
-    const Locked locked;
+    std::optional<Locked> locked{std::in_place};
     auto found = std::ranges::find_if(entries_, knows_address);
     if (found == entries_.end()) {
         // Among TCP's ports it could take one that a connection needs to listen on.
@@ -191,10 +199,12 @@ Failure Hub::prepare(const Address& own, std::shared_ptr<EventLine>& line,
     std::shared_ptr<Device> device;
     const Failure failure = find_device(*(*found)->anchor, device);
     if (failure != Failure::none) return failure;
-    if (device->is_iwarp() && !device->is_siw() && !port_mapper_runs()) return Failure::no_rdma;
     line = choose_line();
     if (on != nullptr) *on = device;
-    return line && line->outlet_on(device) ? Failure::none : Failure::no_resources;
+    if (!line || !line->outlet_on(device)) return Failure::no_resources;
+    locked.reset();
+    const bool needs_mapper = device->is_iwarp() && !device->is_siw();
+    return needs_mapper && !port_mapper_runs() ? Failure::no_rdma : Failure::none;
 }
 
 // --- Events ---
@@ -297,6 +307,7 @@ void Hub::take_cm_events() {
             owner->reset(id);
         }
         if (type == RDMA_CM_EVENT_DEVICE_REMOVAL) remove_device(id);
+        if (type == RDMA_CM_EVENT_ADDR_CHANGE) forget_addresses();
     }
 }
 

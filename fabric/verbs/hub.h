@@ -109,8 +109,9 @@ public:
     }
     // Has dispatch() report it.
     void announce(std::uint32_t cookie) noexcept;
-    [[nodiscard]] bool crew_is_idle() { return crew_.idle(); }
+    Crew& crew() { return crew_; }
     Depot& depot() { return *depot_; }
+    std::atomic<int> connects_under_way{0};
 
     // --- With the hub locked ---
 
@@ -133,6 +134,7 @@ private:
     Failure start();
     bool watch(int fd);
     std::shared_ptr<EventLine> choose_line();
+    void forget_addresses();
     void note(std::uint32_t cookie) noexcept;
     void take_cm_events();
     void take_device_events(Entry& entry);

@@ -50,11 +50,13 @@ Failure Kit::open() {
 }
 
 bool Kit::clean() {
-    device->refresh_descriptors();
     last_awaited.reset();
-    alarmed = false;
+    // iWARP has no way back from the error state. Elsewhere, the last peer's host would refuse the
+    // same number as stale, until that peer had let go of its end.
+    if (!pair.destroy()) return false;
     blocks->give_all_back();
-    return pair.reset(*device);
+    if (BlockPool::is_scarce()) blocks->trim();
+    return open() == Failure::none;
 }
 
 void Kit::hang_up() {

@@ -23,7 +23,7 @@ public:
 
     // Makes whatever it lacks. It takes milliseconds.
     Failure open();
-    // For another connection. False if it cannot serve one.
+    // Readies it for another connection, with a new queue pair. False if it cannot serve one.
     bool clean();
     // Lets the peer know that the connection is over, if it can be told.
     void hang_up();

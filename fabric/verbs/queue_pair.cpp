@@ -56,7 +56,7 @@ bool QueuePair::try_create(ibv_pd& domain, std::uint32_t inline_bytes) {
 
 Failure QueuePair::create(Device& device, ibv_pd& domain) {
     std::uint32_t refused = device.inline_limit;
-    if (pair_ || try_create(domain, refused)) return Failure::none;
+    if (try_create(domain, refused)) return Failure::none;
     // A device does not tell how much it can inline, other than by refusing more. Another error
     // must not lower the limit for good.
     if (errno == ENOMEM || errno == EPERM || !try_create(domain, 0)) return pinning_failure(errno);
@@ -98,17 +98,14 @@ bool QueuePair::make_ready(rdma_cm_id& id, const Terms& terms) {
            });
 }
 
-bool QueuePair::enter(ibv_qp_state state) {
+void QueuePair::halt() {
     ibv_qp_attr attributes{};
-    attributes.qp_state = state;
-    return pair_ && api.ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE) == 0;
+    attributes.qp_state = IBV_QPS_ERR;
+    if (pair_) api.ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE);
 }
 
-void QueuePair::halt() { enter(IBV_QPS_ERR); }
-
-bool QueuePair::reset(const Device& device) {
-    // iWARP has no way back from the error state.
-    if (device.is_iwarp() || !enter(IBV_QPS_RESET)) pair_.reset();
+bool QueuePair::destroy() {
+    pair_.reset();
     return drain(sent_) && drain(received_);
 }
 

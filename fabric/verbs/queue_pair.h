@@ -16,7 +16,6 @@ class QueuePair {
 public:
     Failure create_queues(const std::shared_ptr<Outlet>& outlet, std::uint32_t sends,
                           std::uint32_t receives);
-    // Does nothing if the last one could be reset.
     Failure create(Device& device, ibv_pd& domain);
     // After this, receives may be posted.
     bool initialise(rdma_cm_id& id);
@@ -25,8 +24,8 @@ public:
     bool make_ready(rdma_cm_id& id, const Terms& terms);
     // Once it returns, the device starts no more work for this queue pair.
     void halt();
-    // After halt(): empties the queues, for another connection. False if they are of no more use.
-    bool reset(const Device& device);
+    // Keeps the completion queues, emptied. False if they are of no more use.
+    bool destroy();
 
     // A list of them rings the doorbell once.
     bool post(ibv_send_wr& requests);
@@ -41,7 +40,6 @@ public:
 
 private:
     bool try_create(ibv_pd& domain, std::uint32_t inline_bytes);
-    bool enter(ibv_qp_state state);
 
     CompletionQueue sent_;
     CompletionQueue received_;

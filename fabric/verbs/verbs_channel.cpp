@@ -85,8 +85,8 @@ void VerbsChannel::disconnect() {
         const Entered entered{*this};
         fail();
         disconnected_ = true;
-        for (Transfer* transfer : {&read_, &write_})
-            transfer->posted = transfer->done = transfer->seen = transfer->bytes = 0;
+        read_.end();
+        write_.end();
     }
     for (auto& all : exposed_) {
         for (Registration& registration : all) unregister(registration);

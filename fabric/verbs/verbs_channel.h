@@ -80,11 +80,16 @@ private:
     // while the one before is on the wire.
     struct Transfer {
         std::array<Registration, SendWindow::most_pieces> registrations;
-        std::array<std::uint64_t, SendWindow::most_pieces> numbers{};
+        std::array<std::uint64_t, SendWindow::most_pieces + 1> numbers{};
         std::size_t posted = 0, done = 0, seen = 0;  // pieces
         std::size_t bytes = 0;
+        std::optional<Region> to_confirm;  // by one more Read, when the pieces have come
 
         [[nodiscard]] bool under_way() const { return done < posted; }
+        void end() {
+            posted = done = seen = bytes = 0;
+            to_confirm.reset();
+        }
     };
     struct Receive {
         std::byte* buffer = nullptr;
@@ -118,6 +123,7 @@ private:
     std::uint64_t seal(Request& added, std::size_t ring_bytes);
     std::uint64_t submit_transfer(ibv_wr_opcode opcode, ConstBytes local, std::uint32_t key,
                                   const Region& remote);
+    std::uint64_t read_one_byte(const Region& remote);
     void submit();
     void reap_receives();
     void reap_sends();

@@ -73,6 +73,12 @@ std::uint64_t VerbsChannel::submit_transfer(ibv_wr_opcode opcode, ConstBytes loc
     return number;
 }
 
+std::uint64_t VerbsChannel::read_one_byte(const Region& remote) {
+    const ibv_mr& own = kit_->beacon();
+    return submit_transfer(IBV_WR_RDMA_READ, {static_cast<std::byte*>(own.addr) + 1, 1}, own.lkey,
+                           remote);
+}
+
 // If a later piece cannot be registered, the transfer is only shorter.
 void VerbsChannel::start(Transfer& transfer, ibv_wr_opcode opcode, ConstBytes local,
                          const Region& remote) {
@@ -95,7 +101,11 @@ void VerbsChannel::start(Transfer& transfer, ibv_wr_opcode opcode, ConstBytes lo
 
 void VerbsChannel::start_read(const Region& remote, std::size_t offset, Bytes local,
                               bool /*may_lend*/) {
-    start(read_, IBV_WR_RDMA_READ, local, {.address = remote.address + offset, .key = remote.key});
+    const Region part{.address = remote.address + offset, .key = remote.key};
+    start(read_, IBV_WR_RDMA_READ, local, part);
+    // siw answers with pages that it lends to TCP, which may send them after their owner has failed
+    // over and filled them anew. They are good only if its key still worked after they had come.
+    if (read_.posted > 0 && kit_->device->is_siw()) read_.to_confirm = part;
 }
 
 void VerbsChannel::start_write(const Region& remote, ConstBytes local, bool /*may_lend*/) {
@@ -109,6 +119,11 @@ Completion VerbsChannel::finish(Transfer& transfer) {
         const Entered entered{*this};
         reap_sends();
         over = transfer.seen = transfer.done;
+        if (transfer.to_confirm && !transfer.under_way()) {
+            if (has_sleeper_) arm_queues(Armed::no, Armed::all);
+            transfer.numbers[transfer.posted++] = read_one_byte(*transfer.to_confirm);
+            transfer.to_confirm.reset();
+        }
         if (transfer.posted > 0 && !transfer.under_way()) {
             result = {.status = Completion::Status::done, .bytes = transfer.bytes};
         } else if (transfer.posted == 0 || failed_) {
@@ -116,9 +131,10 @@ Completion VerbsChannel::finish(Transfer& transfer) {
         }
         if (result.status != Completion::Status::pending) {
             over = transfer.posted;
-            transfer.posted = transfer.done = transfer.seen = transfer.bytes = 0;
+            transfer.end();
         }
     }
+    over = std::min(over, transfer.registrations.size());
     for (Registration& registration : std::span{transfer.registrations}.first(over))
         unregister(registration);
     return result;
@@ -138,9 +154,7 @@ void VerbsChannel::watch_path(Instant now, bool expects_word) {
         if (expects_word || arrived_ + window_.posted() != traffic_at_probe_)
             probe_time_ = now + probe_interval;
     } else if (now >= probe_time_) {
-        const ibv_mr& own = kit_->beacon();
-        probe_ = submit_transfer(IBV_WR_RDMA_READ, {static_cast<std::byte*>(own.addr) + 1, 1},
-                                 own.lkey, *peer_beacon_);
+        probe_ = read_one_byte(*peer_beacon_);
         traffic_at_probe_ = arrived_ + window_.posted();
         probe_time_ = now + patience_;
     }

@@ -4,14 +4,20 @@
 #include "fabric/verbs/event_line.h"
 #include "os/limits.h"
 #include "os/side_stack.h"
+#include "sdp/runtime/process_state.h"
 #include "sdp/runtime/runtime.h"
 #include "sdp/runtime/thread_state.h"
 
 namespace sdp {
 
+bool BorrowedLine::is_available(const fabric::verbs::EventLine* line) {
+    // A handler has no stack for the runtime's work, and the child of a vfork not its descriptors.
+    return line != nullptr && !line->is_borrowed() && !in_signal_handler() &&
+           !process::in_vfork_child() && !os::exceeds_descriptor_limit(2);
+}
+
 void BorrowedLine::borrow(fabric::verbs::EventLine& line) {
-    // A handler has no stack for the runtime's work.
-    if (!in_signal_handler() && !os::exceeds_descriptor_limit(2) && line.borrow()) line_ = &line;
+    if (is_available(&line) && line.borrow()) line_ = &line;
 }
 
 void BorrowedLine::give_back() { std::exchange(line_, nullptr)->give_back(); }

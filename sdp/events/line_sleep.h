@@ -24,6 +24,9 @@ public:
         if (line_ != nullptr) give_back();
     }
 
+    // Whether a sleeper who asked now would get it.
+    static bool is_available(const fabric::verbs::EventLine* line);
+
     explicit operator bool() const { return line_ != nullptr; }
     // What to poll. Its descriptor is negative if there is no line.
     [[nodiscard]] pollfd entry() const;

@@ -6,8 +6,9 @@
 
 #include <new>
 
-#include "fabric/verbs/hub.h"
+#include "fabric/verbs/depot.h"
 #include "os/forever.h"
+#include "os/side_stack.h"
 #include "sdp/runtime/fork.h"
 #include "sdp/runtime/runtime.h"
 #include "sdp/runtime/thread_state.h"
@@ -53,13 +54,14 @@ Failure start() {
     return state->watches_hub ? Failure::none : Failure::no_resources;
 }
 
-void await_crew() {
-    if (!in_use()) return;
-    const Instant until = os::now() + std::chrono::seconds{1};
-    const timespec nap = os::to_timespec(std::chrono::milliseconds{1});
-    // The last nap lets the kernel stop counting the thread.
-    for (bool idle = false; !idle && os::now() < until; os::sys(SYS_nanosleep, &nap, nullptr))
-        idle = Hub::get().crew_is_idle();
+void renew_crew() {
+    if (in_use()) Hub::get().crew().dismiss();
+}
+
+void wind_up() {
+    renew_crew();
+    if (!in_use() || in_signal_handler()) return;
+    os::on_side_stack([] { Hub::get().depot().empty_out(Hub::get().crew()); });
 }
 
 bool before_credentials_change() {

@@ -9,8 +9,10 @@ namespace sdp::verbs_service {
 
 // Opens the hub and starts the runtime, if that is still to do.
 fabric::verbs::Failure start();
-// Once the runtime has stopped: gives the set-up threads a second to end.
-void await_crew();
+// After the service thread was replaced: the set-up threads must not keep its old privileges.
+void renew_crew();
+// Once the runtime has stopped: ends those threads, and lets go of what no connection has.
+void wind_up();
 // The kernel takes RDMA commands only under the very credentials with which a handle was opened,
 // and after a change each thread has its own. Says whether the process is done with RDMA from now.
 bool before_credentials_change();

@@ -84,10 +84,9 @@ void CallWait::arm_bell(const os::Bell& bell) {
 void CallWait::arm() {
     futex_value_.reset();
     sleeper_.armed = fabric::nobody;
-    // A futex cannot be waited on together with a device.
-    const bool needs_bell =
-        on_futex() ? line_of(connection_) != nullptr && !os::exceeds_descriptor_limit(2)
-                   : what_ == For::tcp && !kernel_announces_all();
+    // A futex cannot be waited on together with a device. Lines are far fewer than bells.
+    const bool needs_bell = on_futex() ? BorrowedLine::is_available(line_of(connection_))
+                                       : what_ == For::tcp && !kernel_announces_all();
     if (const os::Bell* bell = needs_bell ? bell_.get() : nullptr) {
         arm_bell(*bell);
     } else if (on_futex()) {

@@ -110,6 +110,9 @@ void step(Connection& connection, bool idle) {
     if (connection.schedule.over()) return never_again(connection);
     const bool lazy = connection.meeting && connection.meeting->steps >= eager_steps;
     if (!idle) connection.schedule.step_after(lazy ? calls_per_lazy_step : 1);
+    // Between hosts, the news that has come would not be told again.
+    if (process::leaving() && idle && connection.meeting && connection.meeting->by_rdma())
+        the_runtime->call_at(os::now() + std::chrono::milliseconds{5}, connection.cookie());
     if (process::leaving() || in_signal_handler()) return;
     if (connection.schedule.only_follows()) {
         if (!is_awaited(connection)) return connection.schedule.look_later();

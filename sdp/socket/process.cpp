@@ -80,7 +80,7 @@ bool put_meetings_off() {
 void retire(Grounds reason) {
     pin_all_for_good(reason);
     the_runtime->stop();
-    verbs_service::await_crew();
+    verbs_service::wind_up();
     kept_segments::drop_all();
 }
 
@@ -103,6 +103,7 @@ void renew_thread() {
     if (in_signal_handler()) return retire(Reason::confined);
     os::on_side_stack([] { the_runtime->renew_thread(); });
     if (the_runtime->threadless() && verbs_service::in_use()) return retire(Reason::confined);
+    verbs_service::renew_crew();
     // Children may count on an answer.
     hand_back_if_threadless([](const Connection& each) { return each.share.has_forked(); });
 }

@@ -5,6 +5,7 @@ usage: end.py listen|connect ADDRESS PORT STEP...
 Each step names a method of End, with its arguments after colons. Reports are lines of JSON.
 """
 import contextlib
+import ctypes
 import glob
 import itertools
 import json
@@ -32,6 +33,7 @@ PATTERN = memoryview(random.Random(1).randbytes(PERIOD) * 3)
 PATIENCE = 90
 CROWD_PATIENCE_FOR_EACH = 20
 CLASH_PATIENCE = 3
+CLONE_NEWNET = 0x40000000
 
 
 def record(connection):
@@ -221,6 +223,11 @@ class End:
     def drop_privileges(self):
         os.setgid(65534)
         os.setuid(65534)
+
+    def confine(self):
+        """Retires the library's thread, as a sandbox does, and tells what is still held."""
+        assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0
+        say(pinned=pinned_kibibytes(), threads=len(os.listdir("/proc/self/task")))
 
     def brief(self, count):
         """Connections that the server closes at every stage of their meeting. None may be reset."""

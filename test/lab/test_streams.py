@@ -97,6 +97,13 @@ def test_a_change_of_user_hands_back(hosts):
     assert (server["ending"], server["total"]) == ("eof", MIB) and "ending" not in client
 
 
+def test_a_process_that_confines_itself_keeps_no_thread_and_pins_nothing(hosts):
+    server, client = hosts.converse(f"until receive:5000 confine receive:{MIB - 5000} send:1",
+                                    f"until send:{MIB} receive:1 report")
+    assert (server["pinned"], server["threads"]) == (0, 1)
+    assert client["record"]["was_offloaded"] and "ending" not in client
+
+
 def test_closing_in_the_middle_of_a_meeting_resets_nothing(hosts):
     server, _ = hosts.converse("until brief:40", "until brief:40")
     assert {"meeting", "proof"} <= set(server["stages"]), server["stages"]

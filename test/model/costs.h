@@ -17,7 +17,7 @@ struct Costs {
     double interrupt_us = 10;
     double spin_us = 50;
     // One copy's rate for calls of up to 1 MiB, and for larger ones, which miss the cache.
-    double copy_gigabytes = 20, cold_copy_gigabytes = 15;
+    double copy_gigabytes = 24, cold_copy_gigabytes = 17;
     // What an early offload starts with, and what a hand-back is sure to fit.
     double window = 128 << 10, replay_room = 3 << 20;
 };

@@ -10,7 +10,7 @@ from support.processes import run, wait_until
 from tools.ends import End, Pair, refusing, sdp, sdp_json
 
 # These need an RDMA device, or the lack of one on the way to another host.
-RDMA_CODES = {"no_rdma", "no_key", "wrong_key", "locked_memory", "port_busy"}
+RDMA_CODES = {"no_rdma", "no_key", "wrong_key", "locked_memory", "port_busy", "rdma_failed"}
 # These are provoked in test/programs/test_proof.py.
 PROOF_CODES = {"rewritten", "unproven"}
 # And these in test/programs/test_meeting_dir.py.

@@ -61,7 +61,7 @@ public:
 private:
     static void settle() {
         do sim::await_rdma_events(20ms);
-        while (!Hub::get().crew_is_idle());
+        while (!Hub::get().crew().idle());
     }
 };
 
@@ -219,6 +219,14 @@ TEST_CASE("a bond's failover breaks the channel, so that its stream goes back to
     Hub::get().announce(UINT32_MAX);
     CHECK(cookie_comes(0, 30s));
     CHECK(breaks(pair.end(0)));
+    // The address may lead to another card now, so it is looked up again.
+    static std::atomic<int> binds{0};
+    api.rdma_bind_addr = [](rdma_cm_id* id, sockaddr* address) {
+        ++binds;
+        return real.rdma_bind_addr(id, address);
+    };
+    sim::prepared({});
+    CHECK(binds == 1);
 }
 
 TEST_CASE("the class, the time-outs and a vendor's options reach the card", "[.verbs]") {

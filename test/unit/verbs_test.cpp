@@ -1,4 +1,6 @@
 // The rules that only the verbs fabric has. They need an RDMA device, so they run only when named.
+#include <set>
+
 #include "test/sim/random.h"
 #include "test/support/seed.h"
 #include "test/unit/verbs_steps.h"
@@ -79,6 +81,24 @@ TEST_CASE("a later Send's completion is not taken for a Read's", "[.verbs]") {
         REQUIRE(eventually([&] { return pair.end(0).poll_read().status == Status::done; }));
         REQUIRE((local == remote));
     }
+}
+
+TEST_CASE("on siw, a Read counts only if its source has outlived it", "[.verbs]") {
+    sim::VerbsPair pair;
+    if (!pair.end(0).kit().device->is_siw()) return;
+    std::vector<std::byte> remote(100'000), local(100'000);
+    pair.end(0).start_read(pair.end(1).expose(remote, Access::remote_read).value(), 0, local,
+                           false);
+    REQUIRE(eventually([&] { return pair.end(0).has_news(fabric::readers); }));
+    // For all that the reader knows, this came before the last bytes left the buffer.
+    pair.end(1).disconnect();
+    Status status = Status::pending;
+    REQUIRE(eventually([&] {
+        sim::await_rdma_events(1ms);
+        pair.end(0).receive();
+        return (status = pair.end(0).poll_read().status) != Status::pending;
+    }));
+    CHECK(status == Status::refused);
 }
 
 TEST_CASE("payload wakes only an end that has armed, and a solicited message always does",
@@ -171,16 +191,20 @@ TEST_CASE("a long transfer goes in pieces, each registered by itself", "[.verbs]
 }
 
 TEST_CASE("a connection that follows a closed one has its memory, and works", "[.verbs]") {
+    std::set<std::uint32_t> numbers;
     for (int round = 0; round < 4; ++round) {
         CAPTURE(round);
         {
             sim::VerbsPair pair;
             burst(pair, 100, 700);
-            for (const unsigned end : {0U, 1U})
+            for (const unsigned end : {0U, 1U}) {
                 CHECK((round == 0 || pair.end(end).counters().registrations == 0));
+                // The last peer's host may still refuse the old one as stale.
+                CHECK(numbers.insert(pair.end(end).kit().pair.number()).second);
+            }
         }
         do sim::await_rdma_events(20ms);
-        while (!fabric::verbs::Hub::get().crew_is_idle());
+        while (!fabric::verbs::Hub::get().crew().idle());
     }
 }
 
