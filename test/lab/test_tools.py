@@ -20,13 +20,14 @@ def complaints(guest, prefix=""):
 
 def test_the_doctor_tries_the_device_and_tells_what_is_in_the_way(hosts):
     guest = hosts.server
-    # The guests' kernel has the small default that most hosts have.
-    assert set(complaints(guest)) == {"RDMA window"}
-    shell(guest, "chmod o-rw /dev/infiniband/uverbs*; echo 0 >/proc/sys/net/ipv4/tcp_timestamps")
+    assert not complaints(guest)
+    shell(guest, "chmod o-rw /dev/infiniband/uverbs*; cd /proc/sys/net; "
+                 "cp core/wmem_max /tmp; echo 65536 >core/wmem_max; echo 0 >ipv4/tcp_timestamps")
     try:
         found = complaints(guest, f"{UNPRIVILEGED} env HOME=/")
     finally:
-        shell(guest, "chmod a+rw /dev/infiniband/*; echo 1 >/proc/sys/net/ipv4/tcp_timestamps")
+        shell(guest, "chmod a+rw /dev/infiniband/*; cd /proc/sys/net; "
+                     "cp /tmp/wmem_max core; echo 1 >ipv4/tcp_timestamps")
     assert set(found) == {"RDMA window", "RDMA proof", "RDMA trial"}
 
 

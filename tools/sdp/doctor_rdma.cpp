@@ -132,7 +132,7 @@ Finding check_queue_pair(const std::string& address, Verdict bad) {
 
 // A source may have no more under way than it could replay on TCP.
 Finding check_window(Verdict bad) {
-    constexpr std::uint64_t ample = 2 << 20;
+    constexpr std::uint64_t ample = 200 << 10;  // a little under the usual default
     const std::string limit = first_line("/proc/sys/net/core/wmem_max");
     if (std::strtoull(limit.c_str(), nullptr, 10) >= ample)
         return {"RDMA window", Verdict::ok, "net.core.wmem_max is " + limit};
