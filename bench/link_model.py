@@ -38,7 +38,7 @@ def table(links: dict[str, Figures]) -> str:
 
 def plot(links: dict[str, Figures], picture: Path) -> None:
     labels = ", ".join(f"'{size_text(size)}' {size}" for size in SIZES[::2])
-    series = ", ".join(f"'-' with linespoints lc rgb '{colour}' title '{mode}' "
+    series = ", ".join(f"'-' title '{mode}' with linespoints lc rgb '{colour}' "
                        + ("lw 2 dt 2 pt 7 ps 0.6" if mode == "auto" else "lw 3 pt 6 ps 1.3")
                        for mode, colour in COLOURS.items())
     script = [f"set terminal pngcairo size {500 * len(links)},440 font 'sans,10'",
