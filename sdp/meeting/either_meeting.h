@@ -15,7 +15,8 @@ public:
     Outcome step(MeetingHost& host, bool idle, bool last_chance) override {
         if (near_) {
             Outcome outcome = near_->step(host, idle, last_chance);
-            if (outcome.kind == Outcome::Kind::met) return outcome;
+            // The other would keep the claim, for which a relative might be waiting.
+            if (outcome.kind == Outcome::Kind::met || near_->was_answered()) return outcome;
             if (outcome.kind != Outcome::Kind::pending) near_.reset();
             near_reason_ = outcome.reason;
         }
@@ -38,6 +39,8 @@ public:
                 reason == Reason::meeting ? Reason::no_peer : reason};
     }
     [[nodiscard]] bool by_rdma() const override { return far_ != nullptr; }
+    [[nodiscard]] bool on_host() const override { return near_ != nullptr; }
+    void leave_host() override { near_.reset(); }
 
 private:
     // After them it no longer holds up the next attempt between hosts.

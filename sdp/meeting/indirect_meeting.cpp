@@ -58,6 +58,7 @@ public:
         if (outcome.kind == Kind::pending && last_chance) return {Kind::failed, silence_};
         return outcome;
     }
+    [[nodiscard]] bool was_answered() const final { return answered_; }
 
 protected:
     Party(const tcp::FourTuple& ends, Venue venue, Reason silence)
@@ -69,6 +70,11 @@ protected:
     void hang_up(bool segment_taken = false) {
         if (line_) Introduction::hang_up(line_.get(), lends(), segment_taken);
         line_.close();
+    }
+
+    Reason commit(MeetingHost& host) {
+        answered_ = true;
+        return host.commit();
     }
 
     // `candidate` mirrors the other socket.
@@ -102,6 +108,7 @@ protected:
     Reason silence_;
     runtime::Budget::Share share_;
     os::OwnFd line_;
+    bool answered_ = false;
 };
 
 class WaitingServer final : public Party {
@@ -186,7 +193,7 @@ private:
     }
 
     Outcome answer(MeetingHost& host, const Introduction& theirs, const tcp::FourTuple& candidate) {
-        if (const Reason why = host.commit(); why != Reason::none) return {Kind::failed, why};
+        if (const Reason why = commit(host); why != Reason::none) return {Kind::failed, why};
         if (!lends()) vouch_for_own_user(host.fd());
         Introduction ours{host.fd(), ends_};
         if (!ours.add_new_segment() || (lends() && !ours.lend(host.fd())))
@@ -304,7 +311,7 @@ private:
             return {Kind::failed, Reason::no_resources};
         const tcp::FourTuple candidate = mirror_of(theirs.words);
         if (!lends() && !may_be_our_server(candidate)) return {Kind::failed, Reason::peer_identity};
-        if (const Reason why = host.commit(); why != Reason::none) return {Kind::failed, why};
+        if (const Reason why = commit(host); why != Reason::none) return {Kind::failed, why};
         Outcome outcome = open_path(host, theirs, candidate, theirs.segment);
         hang_up(outcome.path != nullptr);
         return outcome;

@@ -52,6 +52,13 @@ public:
     // `last_chance`: the attempt has gone on for long enough, and ends if this step stays pending.
     virtual Outcome step(MeetingHost& host, bool idle, bool last_chance) = 0;
     [[nodiscard]] virtual bool by_rdma() const { return false; }
+    // Whether it may hold a name or a line on this host. That must not outlast the owner's
+    // deadline, nor stand in a forked child's way.
+    [[nodiscard]] virtual bool on_host() const { return !by_rdma(); }
+    // For one that is both: it goes on by RDMA alone.
+    virtual void leave_host() {}
+    // Whether a peer on this host has answered, so that the connection may be committed.
+    [[nodiscard]] virtual bool was_answered() const { return false; }
     // False for a mere try, whose silence teaches nothing.
     [[nodiscard]] virtual bool expects_answer() const { return true; }
 

@@ -159,7 +159,9 @@ bool is_set() { return *folder_path() != '\0'; }
 Reason obstacle() {
     const Folder folder;
     if (folder.fd() < 0) return reason_for_error(folder.fd());
-    if (const long access = sys(SYS_faccessat, folder.fd(), ".", W_OK | X_OK); access < 0)
+    // By the way that a dial takes, which also needs /proc.
+    const sockaddr_un way = by_descriptor(folder.fd());
+    if (const long access = sys(SYS_faccessat, AT_FDCWD, &way.sun_path[0], W_OK | X_OK); access < 0)
         return reason_for_error(access);
     struct statfs system {};
     if (sys(SYS_fstatfs, folder.fd(), &system) < 0 || system.f_files == 0 || system.f_ffree > 0)

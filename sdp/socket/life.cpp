@@ -237,6 +237,7 @@ void begin_sharing(Connection& connection, const std::shared_ptr<ForkShare::Page
 
 void before_fork(Connection& connection) {
     // The child may be the one to go on, and could not meet where an idle parent listens.
+    if (connection.meeting) connection.meeting->leave_host();
     if (connection.meeting && !connection.meeting->by_rdma()) {
         connection.meeting.reset();
         connection.schedule.step_after(1);

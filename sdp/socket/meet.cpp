@@ -98,7 +98,7 @@ void take_step(Connection& connection, bool idle, bool lazy) {
     if (outcome.kind != Kind::pending) return end(connection, std::move(outcome));
     if (outcome.reason != Reason::meeting) show_setback(connection, outcome.reason);
     // A connection that falls silent makes no call that could end its meeting.
-    if (!meeting.by_rdma() && now >= meeting.timer) {
+    if (meeting.on_host() && now >= meeting.timer) {
         meeting.timer = runtime::coarsely(meeting.last_call + meeting_deadline);
         the_runtime->call_at(meeting.timer, connection.cookie());
     }

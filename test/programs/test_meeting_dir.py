@@ -44,6 +44,11 @@ def test_a_useless_directory_means_tcp_and_says_why(site, how, at_server):
     assert Link(*ends).reasons_on_tcp()[::order] == [f"meeting_dir_{how}", "no_peer"]
 
 
+def test_without_proc_both_ends_say_that_the_directory_is_missing(site):
+    ends = [site.tenant(mounts="mount -t tmpfs none /proc") for _ in range(2)]
+    assert Link(*ends).reasons_on_tcp() == ["meeting_dir_missing"] * 2
+
+
 @pytest.mark.parametrize("how, verdict, words", [
     (None, ("ok", "note"), "trusts everybody"), ("missing", "failure", "No such file"),
     ("denied", "failure", "Read-only"), ("full", "failure", "No space")])

@@ -11,6 +11,7 @@ using Ending = Meeting::Outcome::Kind;
 struct Script {
     Ending kind = Ending::pending;
     Reason reason = Reason::meeting;
+    bool answered = false;
 };
 
 class ScriptedMeeting final : public Meeting {
@@ -19,6 +20,7 @@ public:
     Outcome step(MeetingHost& /*host*/, bool /*idle*/, bool /*last_chance*/) override {
         return {script_.kind, script_.reason};
     }
+    [[nodiscard]] bool was_answered() const override { return script_.answered; }
 
 private:
     const Script& script_;
@@ -54,6 +56,23 @@ TEST_CASE("either meeting may succeed after the other has failed", "[meeting]") 
     REQUIRE(two.withdrawals == (far_fails ? 1 : 0));
     (far_fails ? two.near : two.far) = {Ending::met};
     REQUIRE(two.step().first == Ending::met);
+}
+
+TEST_CASE("a failure after an answer on this host ends both meetings", "[meeting]") {
+    TwoMeetings two;
+    two.near = {Ending::failed, Reason::no_resources, true};
+    REQUIRE(two.step() == std::pair{Ending::failed, Reason::no_resources});
+}
+
+TEST_CASE("a meeting that has left this host goes on by RDMA alone", "[meeting]") {
+    TwoMeetings two;
+    REQUIRE(two.both.on_host());
+    two.both.leave_host();
+    REQUIRE_FALSE(two.both.on_host());
+    two.near = {Ending::met};
+    REQUIRE(two.step().first == Ending::pending);
+    two.far = {Ending::hopeless, Reason::no_rdma};
+    REQUIRE(two.step() == std::pair{Ending::failed, Reason::no_peer});
 }
 
 TEST_CASE("the search on this host delays the next attempt on RDMA only briefly", "[meeting]") {
