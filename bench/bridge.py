@@ -60,8 +60,10 @@ class Container:
             return program.output()
 
 
-def across(name: str, measure: Callable[[Container, Container], Sample]) -> Probe:
-    """`measure` gets the server's container and the client's."""
+def across(name: str, measure: Callable[[Container, Container], Sample],
+           mounted: bool = True) -> Probe:
+    """`measure` gets the server's container and the client's. Unless `mounted`, the directory that
+    they are told to meet in is missing."""
     def administer(rig: Rig, holder: int, script: str) -> None:
         run(["nsenter", f"--target={holder}", "--net", "sh", "-ec",
              f"PATH=$PATH:/usr/sbin; {script}"], rig.environment(False))
@@ -75,9 +77,11 @@ def across(name: str, measure: Callable[[Container, Container], Sample]) -> Prob
                                       f"type veth peer name eth0 netns {holder}")
                 administer(rig, holder, f"ip address add {address}/24 dev eth0; "
                                         "ip link set eth0 up; ip link set lo up")
-            return measure(Container(rig, server, folder), Container(rig, client, folder))
+            told = folder if mounted else f"{folder}/missing"
+            return measure(Container(rig, server, told), Container(rig, client, told))
 
-    return Probe(f"{name}, across a bridge", on_new_bridge)
+    return Probe(f"{name}, across a bridge{'' if mounted else ', directory missing'}",
+                 on_new_bridge)
 
 
 def redis(library: bool, clients: int) -> Probe:
@@ -112,7 +116,7 @@ def round_trips(size: int, servers: bool, clients: bool) -> Probe:
     return across(f"sdpperf -r {size}, library at server {servers} and client {clients}", measure)
 
 
-def lifetimes(length: int, servers: bool, clients: bool) -> Probe:
+def lifetimes(length: int, servers: bool, clients: bool, mounted: bool = True) -> Probe:
     def measure(server: Container, client: Container) -> Sample:
         rig, cpus = client.rig, two_cpus()
         program = [rig.build / "bench_one_end", SERVER, PORT]
@@ -121,4 +125,4 @@ def lifetimes(length: int, servers: bool, clients: bool) -> Probe:
                                                         rig.seconds])))
 
     return across(f"bench_one_end {length}, library at server {servers} and client {clients}",
-                  measure)
+                  measure, mounted)

@@ -231,6 +231,12 @@ def bridge_rows() -> list[Row]:
                      ROUND_TRIP, bridge.lifetimes(length, False, False),
                      bridge.lifetimes(length, *ends), 0.95) for length in (20, 140))]
 
+    def unmounted(length: int) -> Row:
+        return versus(f"bridge-missing-{length}",
+                      f"{length} round trips a connection, directory missing", ROUND_TRIP,
+                      bridge.lifetimes(length, False, False),
+                      bridge.lifetimes(length, True, True, mounted=False), 0.95)
+
     if not bridge.possible():
         return []
     return [
@@ -242,6 +248,7 @@ def bridge_rows() -> list[Row]:
                    lambda on: bridge.redis(on, 50), 5),
         *(closely(lifetime(length), 3) for length in (20, 60, 140, 1000)),
         *(closely(row, 3) for plain in ("server", "client") for row in one_sided(plain)),
+        *(closely(unmounted(length), 3) for length in (60, 140)),
     ]
 
 

@@ -70,6 +70,20 @@ def pour(connection, total, offset=0, flags=0):
     return offset
 
 
+def pour_for_ever(connection, piece, ledger):
+    """The file gets a byte for each piece that send has accepted."""
+    with open(ledger, "wb", buffering=0) as pieces:
+        while True:
+            connection.sendall(BLOCK[:piece])
+            pieces.write(b".")
+
+
+def descriptor_count():
+    """Without bells, which are made when a thread first needs one, and then kept."""
+    with open("/proc/self/net/unix") as sockets:
+        return len(os.listdir("/proc/self/fd")) - sockets.read().count("@libsdp/bell/")
+
+
 def drain(connection, total=1 << 62):
     """Checks what pour sent. Returns how much came, and what ended it."""
     offset = 0

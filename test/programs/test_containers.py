@@ -203,6 +203,41 @@ def test_a_killed_container_leaves_all_that_it_sent(site, server_dies, library):
 
 
 @pytest.mark.parametrize("library", [False, True], ids=["tcp", "sdp"])
+def test_a_container_killed_while_it_sends_loses_nothing(site, library):
+    link = Link(site.tenant(library=library), site.tenant(library=library))
+    if library:
+        link.offload()
+    piece, ledger = 251 * 16, site.directory("ledger") / "pieces"
+    ledger.touch()
+    link.server.begin("drain(s)")
+    link.client.begin(f"pour_for_ever(s, {piece}, {str(ledger)!r})")
+    wait_until(lambda: ledger.stat().st_size > 2000, "the stream to flow")
+    link.client.kill()
+    received, accepted = link.server.result()[0], ledger.stat().st_size * piece
+    assert accepted <= received <= accepted + piece
+    assert not library or link.server.state()["received_by_sdp"] > 1000 * piece
+
+
+def test_a_peer_that_has_gone_leaves_no_descriptor(site):
+    server = site.tenant()
+    Link(server, site.tenant()).offload()
+    server.do("first = s")
+    before = server.do("descriptor_count()")
+    Link(server, site.tenant()).offload().client.kill()
+    server.do("drain(s); s.close()")
+    wait_until(lambda: server.do("descriptor_count()") == before, "the descriptors to go", 10)
+
+
+@pytest.mark.parametrize("rounds", [0, 1, 2, 8])
+def test_a_child_takes_over_in_mid_meeting(site, rounds):
+    link = Link(*(site.tenant(settings={"offload_after": 0}) for _ in range(2))).talk(rounds)
+    for end in (link.server, link.client):
+        end.do("hand_over_to_child()")
+    link.offload().assert_carried_by_sdp()
+    assert site.entries() == []
+
+
+@pytest.mark.parametrize("library", [False, True], ids=["tcp", "sdp"])
 def test_a_death_after_a_half_close_ends_a_blocked_send(site, library):
     link = Link(site.tenant(library=library), site.tenant(library=library))
     if library:
