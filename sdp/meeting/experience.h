@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "sdp/stats/reason.h"
+
 namespace sdp {
 
 // Everything is counted in calls, each of which saves about the same once it is offloaded.
@@ -63,12 +65,16 @@ public:
         put(if_new_, best_start(price_if_new));
     }
 
-    void note_answer(Answer answer) {
+    void note_answer(Answer answer, Reason if_none = Reason::no_peer) {
+        if (answer == Answer::none) put(last_silence_, static_cast<std::uint32_t>(if_none));
         put(silences_, answer == Answer::none ? std::min(get(silences_) + 1, most_silences) : 0);
         if (answer == Answer::in_kept_segment) put(new_segments_, 0);
         if (answer == Answer::in_new_segment)
             put(new_segments_, std::min(get(new_segments_) + 1, most_new_segments));
     }
+
+    // For Basis::silence.
+    [[nodiscard]] Reason why_silent() const { return static_cast<Reason>(get(last_silence_)); }
 
     void forget() {
         for (Word& life : lives_) put(life, 0);
@@ -127,6 +133,7 @@ private:
     Word if_kept_{0}, if_new_{0};
     // How many meetings in a row ended that way.
     Word silences_{0}, new_segments_{0};
+    Word last_silence_{0};
     Word cautions_{0};
     std::array<Word, 32> lives_{};
 };

@@ -124,6 +124,8 @@ public:
             Introduction::hang_up(static_cast<int>(caller), lends());
     }
 
+    [[nodiscard]] Reason silence() const override { return obstacle_; }
+
 private:
     static constexpr int most_callers = 8;
 
@@ -172,8 +174,9 @@ private:
         entry_.remove();
         listener_.close();
         next_try_ = os::now() + std::chrono::milliseconds{1};
-        return why == Reason::meeting || why == Reason::none ? Outcome{}
-                                                             : Outcome{Kind::failed, why};
+        if (why == Reason::meeting || why == Reason::none) return {};
+        if (why != Reason::no_resources) obstacle_ = why;
+        return {Kind::failed, why};
     }
 
     Reason take_name() {
@@ -206,6 +209,7 @@ private:
     const tcp::FourTuple as_dialled_{};
     const std::uint32_t stamp_ = 0;
     Instant next_try_{};
+    Reason obstacle_ = Reason::no_peer;
     os::OwnFd listener_;
     meeting_dir::Entry entry_;
 };
@@ -215,9 +219,7 @@ public:
     SeekingClient(const tcp::FourTuple& ends, const Search& search)
         : Party{ends, Venue::nearby, search.silence}, search_{search} {}
 
-    [[nodiscard]] bool expects_answer() const override {
-        return search_.silence == Reason::no_peer;
-    }
+    [[nodiscard]] Reason silence() const override { return search_.silence; }
 
 private:
     // Most servers never answer, so the dials soon get rare.
@@ -231,9 +233,9 @@ private:
         next_dial_ = os::now() + longest_pause;
         if (looks_ == 1 && search_.in_directory) {
             if (const Reason why = meeting_dir::obstacle(); why != Reason::none) {
-                if (!search_.nearby) return {Kind::failed, why};
                 search_.in_directory.reset();
-                search_.silence = silence_ = why;
+                if (why != Reason::no_resources) search_.silence = silence_ = why;
+                if (!search_.nearby) return {Kind::failed, why};
             }
         }
         runtime::Budget::Share share = the_runtime->budgets.take_meeting();
@@ -243,7 +245,7 @@ private:
     }
 
     [[nodiscard]] Outcome waiting() const {
-        return {Kind::pending, expects_answer() ? Reason::meeting : search_.silence};
+        return {Kind::pending, silence() == Reason::no_peer ? Reason::meeting : search_.silence};
     }
 
     long dial() {

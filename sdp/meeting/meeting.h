@@ -59,8 +59,8 @@ public:
     virtual void leave_host() {}
     // Whether a peer on this host has answered, so that the connection may be committed.
     [[nodiscard]] virtual bool was_answered() const { return false; }
-    // False for a mere try, whose silence teaches nothing.
-    [[nodiscard]] virtual bool expects_answer() const { return true; }
+    // Why nobody has answered, so far as that will also hold for later connections.
+    [[nodiscard]] virtual Reason silence() const { return Reason::no_peer; }
 
     // Its owner keeps these.
     const Instant began = os::now();

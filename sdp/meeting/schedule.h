@@ -70,8 +70,9 @@ public:
     void forgive_failures() { attempts_ = 0; }
 
     // --- What it tells its experience. Only the first of each counts. ---
-    void tell_answer(Experience::Answer answer) {
-        if (awaits_answer_ != nullptr) std::exchange(awaits_answer_, nullptr)->note_answer(answer);
+    void tell_answer(Experience::Answer answer, Reason if_none = Reason::no_peer) {
+        if (awaits_answer_ != nullptr)
+            std::exchange(awaits_answer_, nullptr)->note_answer(answer, if_none);
     }
     [[nodiscard]] bool owes_life() const { return awaits_life_ != nullptr; }
     // It adds the calls that it has counted itself.

@@ -62,7 +62,7 @@ void apply_settings(Connection& connection) {
     connection.schedule.begin(*connection.experience, connection.accepted());
     if (connection.schedule.basis() == Experience::Basis::silence &&
         connection.pinned == Reason::none) {
-        record.reason = Reason::no_peer;
+        record.reason = connection.experience->why_silent();
     }
 }
 

@@ -30,6 +30,7 @@ void show_setback(Connection& connection, Grounds reason) {
 }
 
 void end(Connection& connection, Meeting::Outcome outcome) {
+    const Reason silence = connection.meeting ? connection.meeting->silence() : Reason::no_peer;
     connection.meeting.reset();
     connection.schedule.pause();
     if (outcome.kind == Kind::met) {
@@ -41,7 +42,8 @@ void end(Connection& connection, Meeting::Outcome outcome) {
         if (connection.offload) return connection.offload->step(stream::event::News{});
         outcome = {Kind::failed, Reason::no_resources};
     }
-    if (outcome.reason == Reason::no_peer) connection.schedule.tell_answer(Answer::none);
+    if (outcome.reason == Reason::no_peer || outcome.reason == silence)
+        connection.schedule.tell_answer(Answer::none, outcome.reason);
     drop(connection);
     // Logged also if the record has said so for a while, in anticipation.
     Reason& shown = connection.account.record().reason;
@@ -123,8 +125,8 @@ void step(Connection& connection, bool idle) {
 
 // A meeting that has been answered holds the claim, which relatives would wait for in vain.
 void drop(Connection& connection) {
-    if (connection.meeting && connection.meeting->expects_answer())
-        connection.schedule.tell_answer(Answer::none);
+    if (connection.meeting)
+        connection.schedule.tell_answer(Answer::none, connection.meeting->silence());
     connection.meeting.reset();
     if (!connection.offload) connection.share.give_up_claim();
 }

@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from programs.tenants import PORT, Link
+from support import nat
 from support.build import built, settings_env
 from support.processes import run, wait_until
 
@@ -42,6 +43,20 @@ def test_a_useless_directory_means_tcp_and_says_why(site, how, at_server):
     order = 1 if at_server else -1
     ends = [site.tenant(mounts=spoiling(site, how)), site.tenant()][::order]
     assert Link(*ends).reasons_on_tcp()[::order] == [f"meeting_dir_{how}", "no_peer"]
+
+
+@pytest.mark.parametrize("directory, reasons", [("missing", ["meeting_dir_missing"] * 2),
+                                                ("none", ["not_busy", "remote_peer"])])
+def test_later_connections_know_the_reason_without_a_search(site, directory, reasons):
+    """With no directory, it is conntrack that makes a client look for a sidecar."""
+    settings = {"meeting_dir": "none" if directory == "none" else site.folder / directory,
+                "fabric": "shm"}
+    server, client = (site.tenant(settings=settings) for _ in range(2))
+    if directory == "none":
+        client.container.network.load_rules(nat.table(output="tcp dport 53 redirect to :5353"))
+    for _ in range(12):
+        Link(server, client).talk(60)
+    assert [end["reason"] for end in Link(server, client).states()] == reasons
 
 
 def test_without_proc_both_ends_say_that_the_directory_is_missing(site):
