@@ -49,8 +49,11 @@ SCENARIO(fionread_counts_replayed_bytes_once) {
 
 // The writer dies as its replay begins, while a child of its keeps the socket open.
 SCENARIO(fionread_counts_leftovers_only_after_the_end_of_tcp) {
+    const Gate warmed;
     const Gate looked;
     const Peer peer = warm_peer([&](const End& end) {
+        // Else the last byte of the warm-up could be among the leftovers.
+        warmed.pass();
         if (::fork() == 0) {
             looked.pass();
             ::_exit(0);
@@ -62,6 +65,7 @@ SCENARIO(fionread_counts_leftovers_only_after_the_end_of_tcp) {
         filter_unseen(SYS_sendmsg, SECCOMP_RET_KILL_PROCESS, SECCOMP_FILTER_FLAG_TSYNC);
         ::execl("/bin/true", "true", nullptr);
     });
+    warmed.open();
     CHECK(reap(peer.pid) == (under_library() ? 128 + SIGSYS : 0));
     // The library hears of that death at some moment of these.
     for (int round = 0; round < 100; ++round) {
