@@ -44,12 +44,11 @@ def environment(**extra: str) -> dict[str, str]:
 
 def perftests(options: argparse.Namespace) -> list[list[str]]:
     """Both ends must be given the same."""
-    both = ["--rdma_cm", "--CPU-freq", "--duration=4", "--margin=1",
-            *([f"--ib-dev={options.device}"] if options.device else [])]
+    both = ["--rdma_cm", "--CPU-freq", *([f"--ib-dev={options.device}"] if options.device else [])]
     return [["ib_send_lat", *both, f"--port={options.port + 1}", f"--size={SMALL}",
              "--output=latency"],
             ["ib_read_bw", *both, f"--port={options.port + 2}", f"--size={LARGE}", "--tx-depth=8",
-             "--report_gbits", "--output=bandwidth"]]
+             "--duration=4", "--margin=1", "--report_gbits", "--output=bandwidth"]]
 
 
 def serve(options: argparse.Namespace) -> None:
@@ -99,7 +98,8 @@ def sdpperf_figure(step: Step) -> str:
 
 
 def measure(options: argparse.Namespace) -> bool:
-    where = ["-H", options.peer, "-p", str(options.port), "--length", str(options.seconds)]
+    where = ["-H", options.peer, "-p", str(options.port), "--length", str(options.seconds),
+             "--warmup", str(options.seconds / 2)]
     steps = [take(command) for command in (["sdp", "--version"], ["uname", "-srm"],
                                            ["ibv_devinfo"], ["sdp", "doctor"])]
     latency, bandwidth = (take([*command, options.peer]) for command in perftests(options))

@@ -43,7 +43,7 @@ def plot(links: dict[str, Figures], picture: Path) -> None:
                        for mode, colour in COLOURS.items())
     script = [f"set terminal pngcairo size {500 * len(links)},440 font 'sans,10'",
               f"set multiplot layout 1,{len(links)} title 'Modelled, and not measured on any card'",
-              "set logscale x 2; set grid; set yrange [0:100]; set key below",
+              "set logscale x 2; set grid; set yrange [0:100]; set key below maxrows 1 samplen 2",
               f"set xtics nomirror ({labels}); set xrange [{SIZES[0]}/1.4:{SIZES[-1]}*1.4]",
               "set xlabel 'Size of each write'; set ylabel '% of the link'"]
     for link, figures in links.items():

@@ -16,6 +16,8 @@ constexpr unsigned longest_burst = 4;
 constexpr Duration pause_after_burst = std::chrono::milliseconds{1};
 // How often a spinner is checked on, where it would otherwise get an event for each message.
 constexpr Duration pause_for_spinner = std::chrono::milliseconds{16};
+// More than an event itself sets off. A program may spin by calls that do not block.
+constexpr unsigned looks_of_spinner = 16;
 
 ibv_sge scatter_entry(ConstBytes bytes, std::uint32_t key) {
     return {reinterpret_cast<std::uintptr_t>(bytes.data()),
@@ -176,7 +178,7 @@ bool VerbsChannel::has_news(Side side) const {
     const std::unique_lock hold{self.lock_, std::try_to_lock};
     if (!hold) return true;
     if (disconnected_) return false;
-    self.has_spinner_ = true;
+    self.looks_ = looks_of_spinner;
     kit_->device->refresh_descriptors();
     self.reap_receives();
     self.reap_sends();
@@ -196,8 +198,8 @@ Instant VerbsChannel::moderate_events(Instant now) {
         if (events_in_burst_ >= longest_burst) muted_until_ = now + pause_after_burst;
     }
     if (muted_until_ <= now) muted_until_.reset();
-    const bool spinner_takes_all =
-        std::exchange(has_spinner_, false) && !had_sleeper && !kit_->device->arms_for_solicited;
+    const bool spinner_takes_all = std::exchange(looks_, 0) >= looks_of_spinner && !had_sleeper &&
+                                   !kit_->device->arms_for_solicited;
     if (muted_until_) return *muted_until_;
     arm_queues(spinner_takes_all ? Armed::no : Armed::solicited,
                wants_room_ ? Armed::all : Armed::no);
@@ -318,6 +320,7 @@ void VerbsChannel::post_receive(std::uint64_t number, std::byte* block) {
 Message VerbsChannel::receive() {
     const Entered entered{*this};
     if (arrived_ == released_) {
+        looks_ = std::min(looks_ + 1, looks_of_spinner);
         reap_sends();
         reap_receives();
     }

@@ -165,7 +165,7 @@ private:
     std::size_t too_large_to_pin_ = 0;
 
     bool has_sleeper_ = false;  // arm() has been called since the last event
-    bool has_spinner_ = false;  // has_news() has, since the last tend()
+    unsigned looks_ = 0;        // since the last tend()
     std::uint64_t events_tended_ = 0;
     unsigned events_in_burst_ = 0;
     Instant last_event_{};

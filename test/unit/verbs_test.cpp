@@ -199,8 +199,9 @@ TEST_CASE("a connection that follows a closed one has its memory, and works", "[
             burst(pair, 100, 700);
             for (const unsigned end : {0U, 1U}) {
                 CHECK((round == 0 || pair.end(end).counters().registrations == 0));
-                // The last peer's host may still refuse the old one as stale.
-                CHECK(numbers.insert(pair.end(end).kit().pair.number()).second);
+                // Except on iWARP, the last peer's host may still refuse the old one as stale.
+                const Kit& kit = pair.end(end).kit();
+                CHECK((numbers.insert(kit.pair.number()).second || kit.device->is_iwarp()));
             }
         }
         do sim::await_rdma_events(20ms);

@@ -79,10 +79,6 @@ Finding check_port(const fs::path& device, const fs::path& port, Verdict bad) {
         return {"RDMA device", bad, name + " is neither InfiniBand, RoCE nor iWARP",
                 "libsdp cannot use it."};
     }
-    if (kind.ends_with(": RNIC") && !fs::exists(device / "parent") && !verbs::port_mapper_runs()) {
-        return {"RDMA device", bad, name + " is an iWARP card, and iwpmd does not run",
-                "Install rdma-core and start iwpmd on both hosts, and open UDP port 3935."};
-    }
     const std::vector<std::string> addresses = addresses_on(interfaces_of(device, port));
     if (addresses.empty()) {
         return {"RDMA device", bad, name + " has no IP address",
@@ -110,7 +106,7 @@ Finding check_access(Verdict bad) {
 }
 
 // Only this shows a missing provider, a closed device file or a card that lacks something.
-Finding check_queue_pair(const std::string& address, Verdict bad) {
+Finding check_queue_pair(const fs::path& device, const std::string& address, Verdict bad) {
     const std::string subject = "RDMA trial";
     verbs::Address own{.v6 = {}};
     own.any.sa_family = address.find(':') == std::string::npos ? AF_INET : AF_INET6;
@@ -124,6 +120,13 @@ Finding check_queue_pair(const std::string& address, Verdict bad) {
             return {subject, bad, "too little locked memory for one connection",
                     "Raise 'ulimit -l'."};
         default:
+            if (first_line(device / "node_type").ends_with(": RNIC") &&
+                !verbs::port_mapper_runs()) {
+                return {subject, bad,
+                        "no queue pair can be made for " + address + ", and iwpmd does not run",
+                        "An iWARP card needs it on both hosts, from rdma-core, and UDP port 3935. "
+                        "Also check that /dev/infiniband/uverbs* is open to this user."};
+            }
             return {subject, bad, "no queue pair can be made for " + address,
                     "Install ibverbs-providers, check that /dev/infiniband/uverbs* is open to this "
                     "user, and try 'ibv_devinfo'."};
@@ -194,13 +197,13 @@ Findings check_rdma(const config::Config& config, Verdict bad) {
     // Whoever has a device means to use it.
     if (!entries_of("/sys/class/infiniband").empty()) bad = Verdict::warning;
     Findings findings;
-    std::vector<std::string> first_addresses;
+    std::vector<std::pair<fs::path, std::string>> first_addresses;
     for (const fs::path& device : entries_of("/sys/class/infiniband")) {
         for (const fs::path& port : entries_of(device / "ports")) {
             findings.push_back(check_port(device, port, bad));
             const std::vector<std::string> addresses = addresses_on(interfaces_of(device, port));
             if (findings.back().verdict == Verdict::ok && !addresses.empty())
-                first_addresses.push_back(addresses.front());
+                first_addresses.emplace_back(device, addresses.front());
         }
     }
     if (findings.empty()) {
@@ -210,8 +213,8 @@ Findings check_rdma(const config::Config& config, Verdict bad) {
     } else {
         findings.push_back(check_access(bad));
         if (findings.back().verdict == Verdict::ok) {
-            for (const std::string& address : first_addresses)
-                findings.push_back(check_queue_pair(address, bad));
+            for (const auto& [device, address] : first_addresses)
+                findings.push_back(check_queue_pair(device, address, bad));
         }
         findings.push_back(check_timestamps(bad));
         findings.push_back(check_window(bad));
