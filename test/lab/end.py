@@ -385,7 +385,8 @@ class End:
         wait = {"spin": spin, "recv": lambda: None, "epoll": events.poll,
                 "poll": lambda: select.select([self.socket], [], [])}[way]
         self.agree(self.socket, True)
-        before, switches, began = record(self.socket), switches_of_the_librarys_thread(), time.time()
+        before, switches = record(self.socket), switches_of_the_librarys_thread()
+        began = time.time()
         os.getppid()
         for _ in range(int(count)):
             if not self.listener:

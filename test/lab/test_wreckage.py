@@ -106,7 +106,8 @@ def test_a_stream_ends_whole_after_a_fault(hosts, run):
 
 def test_a_connection_offloads_again_after_a_failover(hosts):
     server, _ = hosts.converse(
-        f"until receive:5000 break_own_queue_pair until:rdma_failed until receive:{MIB} report send:1",
+        "until receive:5000 break_own_queue_pair until:rdma_failed "
+        f"until receive:{MIB} report send:1",
         f"until send:5000 until:any until send:{MIB} receive:1")
     assert server["record"]["hand_backs"] == 1
     assert by_rdma(server["record"]["received"]) >= MIB
