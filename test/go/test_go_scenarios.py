@@ -85,6 +85,8 @@ def test_no_edge_is_missed_while_connections_offload():
     seed, rounds = random.randrange(1 << 32), os.environ.get("SDP_GO_ROUNDS", "3000")
     print(f"seed {seed}")
     with Stage(library=False) as stage:
-        said = run(stage.command([*REACH, "--summary", "--offload-after=0", build("static"),
+        # Behind an MPTCP listener, the proof would outlast these connections.
+        said = run(stage.command(["env", "GODEBUG=multipathtcp=0", *REACH, "--summary",
+                                  "--offload-after=0", build("static"),
                                   "offloads_miss_no_edge", seed, rounds])).stderr
     assert int(re.search(r"(\d+) of \d+ connections offloaded", said)[1]) > 0
