@@ -9,6 +9,8 @@ add_library(sdp_go_launch STATIC
 add_library(sdp_go MODULE
     guest/calls.cpp guest/children.cpp guest/entry.cpp guest/redirection.cpp guest/signals.cpp
     guest/start.cpp guest/threads.cpp)
+# A vector load of two words that the entry has just pushed would wait for both to reach the cache.
+target_compile_options(sdp_go PRIVATE -fno-tree-vectorize -fno-tree-slp-vectorize -fno-plt)
 set_target_properties(sdp_go PROPERTIES OUTPUT_NAME sdp-go)
 target_link_libraries(sdp_go PRIVATE sdp_go_launch Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(sdp_go PRIVATE -fno-sanitize=all

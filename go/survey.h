@@ -29,6 +29,9 @@ enum class Place : std::uint8_t {
     count,
 };
 
+// Place::system_call begins with three moves of this size in all, which cover what is replaced.
+inline constexpr Address system_call_moves_size = 9;
+
 struct Survey {
     Obstacle obstacle;  // if there is one, the rest means nothing
     std::array<Address, static_cast<std::size_t>(Place::count)>

@@ -284,9 +284,12 @@ using namespace sdp::preload;  // NOLINT(google-build-using-namespace)
 SDP_EXPORT long sdp_syscall(long number, ...) {
     va_list list;
     va_start(list, number);
-    Arguments arguments{};
-    for (long& each : arguments) each = va_arg(list, long);
+    // Compilers keep a loop, which costs more than all the rest.
+    const Arguments arguments{va_arg(list, long), va_arg(list, long), va_arg(list, long),
+                              va_arg(list, long), va_arg(list, long), va_arg(list, long)};
     va_end(list);
+    const bool may_leave = number >> 32 == only_if_needed >> 32;
+    if (may_leave) number -= only_if_needed;
     std::optional<long> result;
     if (number != SYS_futex && !sdp::this_thread.inside) {
         if (table::at(static_cast<int>(arguments[0])))
@@ -295,5 +298,6 @@ SDP_EXPORT long sdp_syscall(long number, ...) {
         if (!result) result = at_any_time(number, arguments);
         if (!result) result = change_privileges(number, arguments);
     }
-    return result ? *result : in_kernel(number, arguments);
+    if (result) return *result;
+    return may_leave ? left_to_caller : in_kernel(number, arguments);
 }

@@ -19,17 +19,14 @@ struct Call {
     Address function;  // the one that was replaced
     // From a signal handler, which may have interrupted the library; or from no thread of Go's.
     long in_handler;
+    // Unless this is 0, the entry does not return, but goes on there, within the function.
+    Address go_on_at;
+    Address padding;  // which keeps the stack aligned
 
     // Go's assembly functions take their arguments on the stack, and leave their results there.
     template <class T>
     [[nodiscard]] T& slot(std::size_t offset) const {
         return *pointer_to<T>(stack + sizeof(Address) + offset);
-    }
-
-    // The entry then returns into the function, which must have its own code back.
-    void start_over() {
-        stack -= sizeof(Address);
-        *pointer_to<Address>(stack) = function;
     }
 };
 

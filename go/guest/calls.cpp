@@ -42,7 +42,7 @@ bool installs_filter(long number, const Arguments& a) {
 
 // Such a filter allows what Go needs, and libc needs more to start a thread. So a program without
 // cgo gets its own code back.
-void before_filter() {
+[[gnu::noinline]] void before_filter() {
     stop_following_execs();
     if (!sdp_go_without_cgo) return;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -55,7 +55,7 @@ void before_filter() {
 
 // syscall.AllThreadsSyscall makes its call on one thread, which the library sees, and then on each
 // other from a handler. One of those may have started the library's thread in between.
-long repeat_in_handler(long number, const Arguments& arguments) {
+[[gnu::noinline]] long repeat_in_handler(long number, const Arguments& arguments) {
     const long result = in_kernel(number, arguments);
     if (!sdp_go_without_cgo || number == SYS_exit_group) return result;
     if (this_thread.call.load(std::memory_order_relaxed) != nullptr) {
@@ -66,7 +66,8 @@ long repeat_in_handler(long number, const Arguments& arguments) {
     return result;
 }
 
-long perform(const Call& call, long number, const Arguments& arguments) {
+// `manner` is 0, or only_if_needed.
+long perform(const Call& call, long number, const Arguments& arguments, long manner = 0) {
     if (call.in_handler != 0) [[unlikely]]
         return repeat_in_handler(number, arguments);
     if (this_thread.in_vfork_child) [[unlikely]]
@@ -75,13 +76,17 @@ long perform(const Call& call, long number, const Arguments& arguments) {
         return execute(arguments);
     if ((number == SYS_seccomp || number == SYS_prctl) && installs_filter(number, arguments))
         before_filter();
-    return in_library(number, arguments);
+    return in_library(manner + static_cast<std::uint32_t>(number), arguments);
 }
 
 void system_call(Call& call) {
     const long third = call.di;
-    const long result =
-        perform(call, call.ax, {call.bx, call.cx, third, call.si, call.r8, call.r9});
+    const long result = perform(call, call.ax, {call.bx, call.cx, third, call.si, call.r8, call.r9},
+                                preload::only_if_needed);
+    if (result == preload::left_to_caller) {
+        call.go_on_at = call.function + system_call_moves_size;
+        return;
+    }
     const bool failed = is_error(result);
     call.ax = failed ? -1 : result;
     call.bx = failed ? 0 : third;  // the second result is rdx, which the kernel leaves alone
@@ -112,8 +117,9 @@ void set_running(Call* call) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
+// In one piece, since each return after a system call is mispredicted.
 template <void (*work)(Call&)>
-void as_running_call(Call& call) {
+[[gnu::flatten]] void as_running_call(Call& call) {
     if (call.in_handler != 0) [[unlikely]]
         return work(call);
     set_running(&call);

@@ -5,8 +5,9 @@
 
 using sdp::go::Call;
 
-static_assert(sizeof(Call) == 96 && offsetof(Call, frame_pointer) == 56 &&
-              offsetof(Call, stack) == 72 && offsetof(sdp::go::Thread, stack_top) == 0);
+static_assert(sizeof(Call) == 112 && offsetof(Call, frame_pointer) == 56 &&
+              offsetof(Call, stack) == 72 && offsetof(Call, go_on_at) == 96 &&
+              offsetof(sdp::go::Thread, stack_top) == 0);
 
 [[gnu::used]] std::uint64_t sdp_go_goroutine_offset = 0;
 [[gnu::used]] bool sdp_go_without_cgo = false;
@@ -50,21 +51,32 @@ function sdp_go_enter
     cmovnz %rdx, %r13
     mov %r13, %rsp
 3:  and $-16, %rsp
+    push $0
+    push $0
     .irp r, r15, r10, r12, r14, rbp, r9, r8, rsi, rdi, rcx, rbx, rax
     push %\r
     .endr
     mov %rsp, %rdi
     call *%r11
-    mov %rsp, %r8
+    mov %rsp, %r13
 .Lback_to_go:
-    mov (%r8), %rax
-    mov 8(%r8), %rbx
-    mov 16(%r8), %rcx
-    mov 56(%r8), %rbp
-    mov 64(%r8), %r14
-    mov 72(%r8), %rsp
+    mov (%r13), %rax
+    mov 8(%r13), %rbx
+    mov 16(%r13), %rcx
+    mov 24(%r13), %rdx              # these as Syscall6 has them after its first three moves
+    mov %rcx, %rsi
+    mov 32(%r13), %r10
+    mov 40(%r13), %r8
+    mov 48(%r13), %r9
+    mov 56(%r13), %rbp
+    mov 64(%r13), %r14
+    mov 96(%r13), %r11
+    mov 72(%r13), %rsp
     pxor %xmm15, %xmm15
-    ret
+    test %r11, %r11
+    jz 4f
+    jmp *%r11
+4:  ret
     .cfi_endproc
 
 function sdp_go_vfork
@@ -75,8 +87,8 @@ function sdp_go_vfork
     xor %r10d, %r10d
     xor %r8d, %r8d
     syscall
-    mov %r9, %r8
     test %rax, %rax
+    cmovz %r9, %r13
     jz .Lback_to_go
     ret
 

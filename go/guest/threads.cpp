@@ -61,7 +61,8 @@ void start_thread(Call& call) {
     ++threads_starting;
     if (left_to_go) {
         --threads_starting;
-        return call.start_over();
+        call.go_on_at = call.function;
+        return;
     }
     // The new thread's stack is not in use yet, and outlives this call.
     const auto stack = call.slot<Address>(8);

@@ -73,14 +73,17 @@ func processorTime() time.Duration {
 }
 
 func profile() {
-	connection := warm(listen())
-	zero := must(syscall.Open("/dev/zero", syscall.O_RDONLY, 0))
-	buffer := make([]byte, 1<<20)
+	connection := blocking()
+	load(connection)
+	fd, buffer := int(connection.Fd()), make([]byte, 30000)
+	must(connection.Write(buffer))
 	var packed bytes.Buffer
 	check(pprof.StartCPUProfile(&packed))
-	load(connection)
-	for start := processorTime(); processorTime()-start < 300*time.Millisecond; {
-		must(syscall.Read(zero, buffer))
+	for start := processorTime(); processorTime()-start < 150*time.Millisecond; {
+		for round := 0; round < 10000; round++ {
+			_, _, err := syscall.Recvfrom(fd, buffer, syscall.MSG_PEEK)
+			check(err)
+		}
 	}
 	pprof.StopCPUProfile()
 	names := must(io.ReadAll(must(gzip.NewReader(&packed))))
