@@ -51,8 +51,8 @@ Yielded give_way(bool again) {
     }
     os::sys(SYS_sched_yield);
     const Instant back = os::now();
-    // A yield to nobody takes as long as two system calls, and two switches as long as ten.
-    if ((back - left) / 5 < cost_of_system_call.load(std::memory_order_relaxed))
+    // By machine, a yield to nobody costs 2 to 7 system calls, and two switches cost 10 to 15.
+    if ((back - left) / 9 < cost_of_system_call.load(std::memory_order_relaxed))
         return Yielded::to_nobody;
     account.come_back(back);
     return Yielded::to_another;
