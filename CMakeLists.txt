@@ -35,12 +35,6 @@ if(SDP_SANITIZE STREQUAL undefined)
     # That check needs free descriptors, which some scenarios do not leave.
     add_compile_options(-fno-sanitize=vptr)
 endif()
-if(SDP_SELF_CONTAINED)
-    # Some compilers write their own folder into each program. CMake takes that out on installing,
-    # but only together with a path of its own.
-    set(CMAKE_BUILD_RPATH ${PROJECT_BINARY_DIR})
-    set(CMAKE_INSTALL_REMOVE_ENVIRONMENT_RPATH ON)
-endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)

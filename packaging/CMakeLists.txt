@@ -1,5 +1,13 @@
 # Installs the library and its papers, and describes the .deb, the .rpm and the archive.
 install(TARGETS sdp_preload)
+if(SDP_SELF_CONTAINED)
+    # Some compilers write their own folder into each program's search path, and CMake's options
+    # leave that in. All that has been installed so far is programs and libraries.
+    install(CODE [[
+        foreach(file ${CMAKE_INSTALL_MANIFEST_FILES})
+            file(RPATH_REMOVE FILE "$ENV{DESTDIR}${file}")
+        endforeach()]])
+endif()
 foreach(page sdp.1 sdpperf.1 libsdp.conf.5 libsdp.7)
     string(REGEX MATCH "[0-9]$" section ${page})
     configure_file(man/${page} ${page} @ONLY)
