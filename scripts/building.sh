@@ -45,6 +45,7 @@ conda_machine() { uname -m | sed s/x86_64/64/; }
 # Configures $SDP_BUILD/NAME. All but clang are conda-forge's, with glibc 2.28.
 configure_toolchain() {
     local gcc compiler libraries=(fmt catch2 libboost-devel cli11 nlohmann_json)
+    local options=(-DCMAKE_INSTALL_LIBDIR=lib -DSDP_SELF_CONTAINED=ON)
     gcc=gxx_linux-$(conda_machine)
     compiler=$(uname -m)-conda-linux-gnu-g++
     case $1 in
@@ -53,6 +54,11 @@ configure_toolchain() {
         return
         ;;
     newest) use_conda "$1" "$gcc" "${libraries[@]}" ;;
+    plain)
+        # As a user's own cmake command has it. Compiling files together hides a missing include.
+        use_conda newest "$gcc" "${libraries[@]}"
+        options=(-DSDP_UNITY=OFF)
+        ;;
     oldest) use_conda "$1" "$gcc=12" fmt=8 catch2=2.13 boost-cpp=1.74 'cli11<2.5' nlohmann_json=3.9 ;;
     gcc-[0-9]*) use_conda "$1" "$gcc=${1#gcc-}" "${libraries[@]}" ;;
     clang-[0-9]*)
@@ -60,12 +66,11 @@ configure_toolchain() {
         compiler=clang++
         ;;
     *)
-        echo "There is no toolchain $1. Name newest, oldest, clang, gcc-N or clang-N." >&2
+        echo "There is no toolchain $1. Name newest, plain, oldest, clang, gcc-N or clang-N." >&2
         return 2
         ;;
     esac
-    CXX=$conda/bin/$compiler configure "$SDP_BUILD/$1" -DCMAKE_PREFIX_PATH="$conda" \
-        -DCMAKE_INSTALL_LIBDIR=lib -DSDP_SELF_CONTAINED=ON
+    CXX=$conda/bin/$compiler configure "$SDP_BUILD/$1" -DCMAKE_PREFIX_PATH="$conda" "${options[@]}"
 }
 
 # pack FOLDER GENERATOR
