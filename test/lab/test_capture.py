@@ -11,7 +11,7 @@ from lab.hosts import await_output, finish, library
 pytestmark = pytest.mark.deadline(400)
 SIZE = 200_000
 DATA, SRCAVAIL, SINKAVAIL, RDMA_RD_COMPL, RDMA_WR_COMPL = 0xFF, 0xFE, 0xFD, 0x06, 0x05
-SEND_ONLY, READ_REQUEST, WRITE_FIRST, WRITE_ONLY = 4, 12, 6, 10
+SEND_FIRST, SEND_ONLY, READ_REQUEST, WRITE_FIRST, WRITE_ONLY = 0, 4, 12, 6, 10
 TRANSPORT_HEADER, BSDH, CHECKSUM = 12, 16, 4
 FIELDS = """infiniband.bth.opcode infiniband.bth.destqp infiniband.bth.psn infiniband_sdp.bsdh.mid
             infiniband_sdp.bsdh.bufs infiniband_sdp.bsdh.len infiniband_sdp.bsdh.mseq
@@ -85,7 +85,9 @@ def check_zero_copy(packets, advert_mid, advert_length, report_mid, moves):
 def test_bcopy_is_send_and_receive(hosts):
     packets = capture(hosts, "bcopy")
     assert not transfers(packets, READ_REQUEST, WRITE_FIRST, WRITE_ONLY)
-    data = [packet for packet in packets if packet.mid == DATA and packet.length > 100]
+    # The dissector also looks for a header in the later packets of a long message.
+    data = [packet for packet in packets if packet.opcode in (SEND_FIRST, SEND_ONLY)
+            and packet.mid == DATA and packet.length > 100]
     assert data and {packet.bufs for packet in data} == {16}
     for sender in {packet.sender for packet in data}:
         numbers = [packet.sequence for packet in data if packet.sender == sender]
