@@ -73,6 +73,12 @@ std::optional<FunctionTable> FunctionTable::find(const Image& image) {
     return std::nullopt;
 }
 
+bool FunctionTable::has(std::string_view name) const {
+    // Each lies between two zeroes.
+    const Text<64> wanted{{"", 1}, name, {"", 1}};
+    return memmem(names_.data(), names_.size(), wanted.c_str(), wanted.view().size()) != nullptr;
+}
+
 std::optional<Function> FunctionTable::assembled(std::size_t index) const {
     const auto entry = read_at<TableEntry>(entries_, index * sizeof(TableEntry));
     const std::string_view record = slice(entries_, entry.record_offset);

@@ -21,6 +21,8 @@ public:
     [[nodiscard]] std::size_t size() const { return size_; }
     // Nothing for one that was compiled from Go, whose name and code are then not touched.
     [[nodiscard]] std::optional<Function> assembled(std::size_t index) const;
+    // It reads every name.
+    [[nodiscard]] bool has(std::string_view name) const;
 
     Address code_start = 0, code_end = 0;
 

@@ -58,6 +58,9 @@ constexpr auto signatures = std::to_array<Signature>({
      "** 4883c708 4889fe 48c7c702100000 48c7c09e000000 0f05"},
 });
 
+// Only plugin.Open needs this one.
+constexpr std::string_view plugin_name = "plugin.lastmoduleinit";
+
 // It leaves the goroutine's stack for its thread's, by the very fields that our entry uses.
 constexpr std::string_view clock_name = "runtime.nanotime1";
 constexpr std::string_view clock_pattern = "** 498b5e30 ** 4c3bb3???????? 7507 488b13 488b6238";
@@ -185,6 +188,9 @@ Obstacle find_places(const Image& image, Survey& found) {
     }
     if (image.find(PT_INTERP) != nullptr && image.find(PT_TLS) == nullptr)
         return {"that reserves no thread-local storage"};
+    // A plug-in calls a copy of the runtime that it brings along.
+    if (image.find(PT_INTERP) != nullptr && table->has(plugin_name))
+        return {"that can load Go plug-ins, which enter the kernel by their own code"};
 
     for (std::size_t index = 0; index < table->size(); ++index) {
         if (const std::optional<Function> function = table->assembled(index)) {

@@ -71,6 +71,10 @@ def test_a_static_libc():
     assert_left_alone(build("cgo_static"), "libc of its own")
 
 
+def test_a_program_that_can_load_plugins():
+    assert_left_alone(build("cgo_plugins"), "plug-ins")
+
+
 def test_a_static_program_that_is_traced_already():
     tracer = [installed("strace"), "-f", "--seccomp-bpf", "-e", "trace=mount", "-o", "/dev/null"]
     assert_left_alone(build("static"), "ptrace", before=tracer)

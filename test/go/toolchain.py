@@ -19,6 +19,7 @@ KINDS = {
     "pie": (False, ["-buildmode=pie"]),
     "cgo": (True, []),
     "cgo_pie_lld": (True, ["-buildmode=pie", "-ldflags=-s -w -extldflags=-fuse-ld=lld"]),
+    "cgo_plugins": (True, ["-tags=plugins", "-ldflags=-s -w"]),
     "cgo_static": (True, ["-ldflags=-s -w -extldflags=-static"]),
 }
 
