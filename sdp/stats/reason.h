@@ -59,7 +59,7 @@
       "Between network namespaces, set meeting_dir; else connect by a way that no rule rewrites.") \
     X(unproven,                                                                                    \
       "The ends could not prove that they hold one connection. Set net.ipv4.tcp_timestamps to 1, " \
-      "and keep the listener's backlog from overflowing.")                                         \
+      "and keep the listener's backlog from overflowing. Under conntrack, listen without MPTCP.")  \
     X(bypassed,                                                                                    \
       "Code in the process can get around the library: it called dlmopen, or it looks up libc's "  \
       "own functions and may not change its memory protection. Load such code with dlopen.")       \

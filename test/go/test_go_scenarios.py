@@ -3,6 +3,7 @@ import os
 import random
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +49,16 @@ def test_no_thread_stays_root(kind):
 @pytest.mark.parametrize("kind", ["static", "pie"])
 def test_a_filter_that_suits_go_alone_kills_nothing(kind):
     compare(kind, "threads_start_under_a_filter")
+
+
+def test_a_multipath_listener_under_conntrack_is_told_the_remedy():
+    with Stage(library=False) as stage:
+        stage.network.load_rules("add table ip t; add chain ip t c { type filter hook output "
+                                 "priority 0; }; add rule ip t c ct state new accept;")
+        ended = run(stage.command([*REACH, "--summary", build("static"), "multipath_listener"]))
+    assert ended.stdout == "payload 8000000\n"
+    if Path("/proc/sys/net/mptcp").exists():
+        assert re.search(r"\(unproven\).*MPTCP", ended.stderr, re.DOTALL), ended.stderr
 
 
 def test_c_and_go_share_a_socket():
