@@ -227,9 +227,10 @@ def bridge_rows() -> list[Row]:
         return [
             versus(f"bridge-plain-{plain}", f"Round trip, {title}", ROUND_TRIP,
                    bridge.round_trips(64, False, False), bridge.round_trips(64, *ends), 0.95),
-            *(versus(f"bridge-plain-{plain}-{length}", f"{length} round trips a connection, {title}",
-                     ROUND_TRIP, bridge.lifetimes(length, False, False),
-                     bridge.lifetimes(length, *ends), 0.95) for length in (20, 140))]
+            *(versus(f"bridge-plain-{plain}-{length}",
+                     f"{length} round trips a connection, {title}", ROUND_TRIP,
+                     bridge.lifetimes(length, False, False), bridge.lifetimes(length, *ends), 0.95)
+              for length in (20, 140))]
 
     def unmounted(length: int) -> Row:
         return versus(f"bridge-missing-{length}",
