@@ -36,8 +36,9 @@ SCENARIO(fionread_counts_replayed_bytes_once) {
     for (bool first = true; counted < 0;) {
         pollfd wait{.fd = notices, .events = POLLIN, .revents = 0};
         seccomp_notif notice{};
-        if (::poll(&wait, 1, 1) != 1 || ::ioctl(notices, SECCOMP_IOCTL_NOTIF_RECV, &notice) != 0)
-            continue;
+        // Once the asker has ended, the poll gives POLLHUP, and Linux 6.1 would wait here for ever.
+        if (::poll(&wait, 1, 1) != 1 || (wait.revents & POLLIN) == 0) continue;
+        if (::ioctl(notices, SECCOMP_IOCTL_NOTIF_RECV, &notice) != 0) continue;
         if (std::exchange(first, false)) SHOW(::shutdown(pair.a.fd, SHUT_WR));
         seccomp_notif_resp answer{notice.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
         CHECK(::ioctl(notices, SECCOMP_IOCTL_NOTIF_SEND, &answer) == 0);
