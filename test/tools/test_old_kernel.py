@@ -38,11 +38,11 @@ def test_rdma_is_refused_before_linux_5_12(processes):
     host = """PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; ip address add 192.0.2.1/32 dev lo
         mount -t tmpfs tmpfs /dev; mkdir /dev/infiniband; touch /dev/null /dev/infiniband/rdma_cm
         exec setarch --uname-2.6 "$@" """
-    client = End(processes, {"fabric": "verbs", "trust_fabric": "yes"},
-                 ["unshare", "--user", "--map-root-user", "--net", "--mount", "sh", "-ec", host, "-"])
+    launcher = ["unshare", "--user", "--map-root-user", "--net", "--mount", "sh", "-ec", host, "-"]
+    client = End(processes, {"fabric": "verbs", "trust_fabric": "yes"}, launcher)
     client.do("None")
     server = End(processes, None,
                  ["nsenter", f"--target={client.pid}", "--user", "--preserve-credentials", "--net"])
     pair = Pair(server, client, "192.0.2.1", "192.0.2.1")
-    pair.talk_until(lambda: client.connection()["reason"] not in ("not_busy", "meeting"), "a reason")
+    pair.talk_until(lambda: client.connection()["reason"] not in ("not_busy", "meeting"), "an end")
     assert client.connection()["reason"] == "old_kernel"
