@@ -34,7 +34,8 @@ def measure(program: Path, load: str, seconds: float, cores: list[str], library:
         if load in WITH_SERVER:
             server = Program(["taskset", "-c", cores[0], *command, "serve"], env)
             stack.enter_context(server).await_listener(port)
-        return float(run(["taskset", "-c", cores[1], *command, seconds], env))
+        rate = run(["taskset", "-c", cores[1], *command, seconds], env)
+    return float(rate)
 
 
 def row(program: Path, load: str, seconds: float, cores: list[str], rounds: int) -> str:

@@ -75,7 +75,8 @@ std::optional<FunctionTable> FunctionTable::find(const Image& image) {
 
 bool FunctionTable::has(std::string_view name) const {
     // Each lies between two zeroes.
-    const Text<64> wanted{{"", 1}, name, {"", 1}};
+    constexpr std::string_view zero{"\0", 1};
+    const Text<64> wanted{zero, name, zero};
     return memmem(names_.data(), names_.size(), wanted.c_str(), wanted.view().size()) != nullptr;
 }
 

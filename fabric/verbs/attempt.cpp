@@ -179,11 +179,12 @@ bool Attempt::open_channel() {
                                         id_->port_num, kit);
     }
     if (cause == Failure::none) {
-        const bool ready = kit->pair.initialise(*id_);
+        Kit& lent = *kit;
+        const bool ready = lent.pair.initialise(*id_);
         if (ready)
             channel_ = std::make_unique<VerbsChannel>(std::move(kit), probe_patience(terms_));
         if (!ready || channel_->broken()) {
-            (ready ? channel_->kit() : *kit).is_spoilt = true;
+            lent.is_spoilt = true;
             cause = Failure::no_resources;
         }
     }
