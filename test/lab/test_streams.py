@@ -61,9 +61,11 @@ def test_zero_copy_costs_what_the_protocol_needs(hosts, mode):
     moved = ends[1]["after"]["sent"]
     copied = (moved["bcopy"] - ends[1]["before"]["sent"]["bcopy"]) // 1024
     assert moved[mode] > 0
-    each = 3.3 if mode == "srcavail" else 4.3
+    # On siw, a second Read confirms the first.
+    reads_again = mode == "srcavail" and hosts.provider == "siw"
+    each = (3.3 if mode == "srcavail" else 4.3) + reads_again
     assert spent["work_requests"] <= each * adverts + copied + 2 * spent["cancels"] + 5
-    assert spent["signalled"] <= 1.4 * adverts + copied + 5
+    assert spent["signalled"] <= (1.4 + reads_again) * adverts + copied + 5
 
 
 def test_bytes_unread_at_the_senders_exit_are_replayed(hosts):
