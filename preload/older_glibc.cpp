@@ -1,5 +1,7 @@
 // The library exports the same symbols on every glibc. So on an older one, a program that looks for
 // a newer function finds ours, and one that loads librt or libutil late is bound to ours.
+#include <pthread.h>
+
 #include "os/limits.h"
 #include "os/numbered_entries.h"
 #include "preload/libc.h"
@@ -9,9 +11,23 @@ namespace {
 
 template <long number>
 int as_system_call(long a, long b, long c, long d, long e) {
-    // Only epoll_pwait2 has a sixth argument.
+    return static_cast<int>(with_errno(os::sys(number, a, b, c, d, e)));
+}
+
+// A cancellation point, like glibc's. Unwinding may start at any instruction of the first function,
+// so that must have no cleanups.
+[[gnu::noinline]] long wait_cancellably(long a, long b, long c, long d, long e) {
     constexpr long mask_size = sizeof(std::uint64_t);
-    return static_cast<int>(with_errno(os::sys(number, a, b, c, d, e, mask_size)));
+    int type = 0;
+    // NOLINTNEXTLINE(cert-pos47-c,concurrency-thread-canceltype-asynchronous)
+    pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+    const long result = os::raw_syscall(SYS_epoll_pwait2, a, b, c, d, e, mask_size);
+    pthread_setcanceltype(type, nullptr);
+    return result;
+}
+
+int wait_in_epoll(long a, long b, long c, long d, long e) {
+    return static_cast<int>(with_errno(wait_cancellably(a, b, c, d, e)));
 }
 
 void close_each_from(int first) {
@@ -48,7 +64,7 @@ void* stand_in_for(symbol::Index index) noexcept {
         case symbol::close_range:
             return reinterpret_cast<void*>(as_system_call<SYS_close_range>);
         case symbol::epoll_pwait2:
-            return reinterpret_cast<void*>(as_system_call<SYS_epoll_pwait2>);
+            return reinterpret_cast<void*>(wait_in_epoll);
         case symbol::execveat:
             return reinterpret_cast<void*>(as_system_call<SYS_execveat>);
         case symbol::closefrom:

@@ -108,10 +108,20 @@ void plant() {
         planting = plant_in(glibc) ? Planting::done : Planting::refused;
 }
 
+constinit std::atomic<decltype(&clock_gettime)> glibcs_clock{nullptr};
+
+// Before 2.31, glibc's clock crashes until glibc has started, which is also when it sets environ.
+int read_early_clock(clockid_t clock, timespec* time) {
+    if (environ != nullptr) os::read_clock = glibcs_clock.load();
+    return static_cast<int>(os::sys(SYS_clock_gettime, clock, time));
+}
+
 void set_routes() {
     const Definitions found;
-    if (void* clock = glibc[0].function(elf::Name{"clock_gettime"}))
-        os::read_clock = reinterpret_cast<decltype(&clock_gettime)>(clock);
+    if (void* clock = glibc[0].function(elf::Name{"clock_gettime"})) {
+        glibcs_clock = reinterpret_cast<decltype(&clock_gettime)>(clock);
+        os::read_clock = environ != nullptr ? glibcs_clock.load() : read_early_clock;
+    }
     bool any_hook = false;
     for (std::size_t index = 0; index < symbol::count; ++index) {
         void* original = found.originals[index];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sys/epoll.h>
 
 #include <cstring>
@@ -51,9 +52,17 @@ inline pid_t _Fork() noexcept {
 #endif
 
 #if !__GLIBC_PREREQ(2, 35)
-inline int epoll_pwait2(int fd, epoll_event* events, int capacity, const timespec* timeout,
-                        const sigset_t* mask) {
-    return found_or_system_call("epoll_pwait2", SYS_epoll_pwait2, fd, events, capacity, timeout,
-                                mask, std::size_t{8});
+// Like glibc's, it is a cancellation point.
+[[gnu::noinline]] inline int epoll_pwait2(int fd, epoll_event* events, int capacity,
+                                          const timespec* timeout, const sigset_t* mask) {
+    using Wait = int(int, epoll_event*, int, const timespec*, const sigset_t*);
+    if (auto* found = reinterpret_cast<Wait*>(::dlsym(RTLD_DEFAULT, "epoll_pwait2")))
+        return found(fd, events, capacity, timeout, mask);
+    int type = 0;
+    ::pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+    const long count =
+        ::syscall(SYS_epoll_pwait2, fd, events, capacity, timeout, mask, std::size_t{8});
+    ::pthread_setcanceltype(type, nullptr);
+    return static_cast<int>(count);
 }
 #endif

@@ -15,15 +15,15 @@ namespace {
 // Those that the library makes of its own accord, and those of libc's that start its thread.
 // test/tools/test_systemd.py holds this against the sources.
 constexpr std::string_view librarys_calls =
-    "accept4 bind capget clone clone3 close connect dup3 epoll_create1 epoll_ctl epoll_pwait "
-    "epoll_pwait2 faccessat fchmodat fcntl fgetxattr fstat fstatfs ftruncate futex getdents64 "
-    "geteuid getpeername getpid getrandom getrusage getsockname getsockopt gettid getuid ioctl "
-    "listen lseek madvise memfd_create mkdirat mmap mprotect mremap munlock munmap nanosleep "
-    "newfstatat openat pidfd_open pipe2 ppoll prctl pread64 preadv2 prlimit64 process_vm_readv "
-    "process_vm_writev read readlinkat recvfrom recvmmsg recvmsg rt_sigaction rt_sigpending "
-    "rt_sigprocmask rt_sigtimedwait rt_tgsigqueueinfo sched_getscheduler sched_yield sendmsg "
-    "sendto setsockopt shutdown sigaltstack socket sysinfo tee tgkill timerfd_create "
-    "timerfd_settime uname unlinkat vmsplice write";
+    "accept4 bind capget clock_gettime clone clone3 close connect dup3 epoll_create1 epoll_ctl "
+    "epoll_pwait epoll_pwait2 faccessat fchmodat fcntl fgetxattr fstat fstatfs ftruncate futex "
+    "getdents64 geteuid getpeername getpid getrandom getrusage getsockname getsockopt gettid "
+    "getuid ioctl listen lseek madvise memfd_create mkdirat mmap mprotect mremap munlock munmap "
+    "nanosleep newfstatat openat pidfd_open pipe2 ppoll prctl pread64 preadv2 prlimit64 "
+    "process_vm_readv process_vm_writev read readlinkat recvfrom recvmmsg recvmsg rt_sigaction "
+    "rt_sigpending rt_sigprocmask rt_sigtimedwait rt_tgsigqueueinfo sched_getscheduler "
+    "sched_yield sendmsg sendto setsockopt shutdown sigaltstack socket sysinfo tee tgkill "
+    "timerfd_create timerfd_settime uname unlinkat vmsplice write";
 
 using CallGroups = std::map<std::string, std::vector<std::string>>;
 
