@@ -46,7 +46,7 @@ def perftests(options: argparse.Namespace) -> list[list[str]]:
     """Both ends must be given the same."""
     both = ["--rdma_cm", "--CPU-freq", *([f"--ib-dev={options.device}"] if options.device else [])]
     return [["ib_send_lat", *both, f"--port={options.port + 1}", f"--size={SMALL}",
-             "--output=latency"],
+             f"--iters={options.round_trips}", "--output=latency"],
             ["ib_read_bw", *both, f"--port={options.port + 2}", f"--size={LARGE}", "--tx-depth=8",
              "--duration=4", "--margin=1", "--report_gbits", "--output=bandwidth"]]
 
@@ -133,6 +133,8 @@ def main() -> int:
     parser.add_argument("--device", help="for perftest, if this host's card is not its first")
     parser.add_argument("--port", type=int, default=12866, help="the first of three (12866)")
     parser.add_argument("--seconds", type=float, default=1, help="of each run of sdpperf (1)")
+    parser.add_argument("--round-trips", type=int, default=10_000, metavar="N",
+                        help="of ib_send_lat, the same on both hosts (10000)")
     parser.add_argument("--quick", action="store_true",
                         help="leave out the tests and the comparison of the modes")
     parser.add_argument("--report", type=Path, metavar="FILE", default=BUILD / "cards-report.md",

@@ -34,7 +34,7 @@ def test_the_doctor_tries_the_device_and_tells_what_is_in_the_way(hosts):
 def test_the_report_on_cards_has_perftests_figures_and_ours(hosts):
     port, _, _ = (next(ports) for _ in range(3))
     cards = (f"SDP_BUILD={built('sdp').parent} exec /usr/bin/python3 -B bench/cards.py "
-             f"--port {port} $LAB_ADDRESS")
+             f"--port {port} --round-trips 20 $LAB_ADDRESS")
     server = hosts.server.start(["sh", "-c", cards])
     await_output(server, "Serving")
     shell(hosts.server, f"until [ $(rdma resource show cm_id | grep -c LISTEN) = 2 ] && "

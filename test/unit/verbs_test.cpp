@@ -118,6 +118,19 @@ TEST_CASE("payload wakes only an end that has armed, and a solicited message alw
     CHECK(cookie_comes(1, 30s));
 }
 
+TEST_CASE("an end that keeps looking gets no event for a message", "[.verbs]") {
+    sim::VerbsPair pair;
+    // On iWARP this uses up the arming, which can only be for every message.
+    pair.end(0).solicit_next();
+    REQUIRE(carries(pair));
+    REQUIRE(cookie_comes(1, 30s));
+    for (int look = 0; look < 100; ++look) pair.end(1).receive();
+    const Instant again = pair.end(1).tend(os::now(), false);
+    CHECK((again != never) == pair.end(1).kit().device->is_iwarp());
+    REQUIRE(carries(pair));
+    CHECK_FALSE(cookie_comes(1, 100ms));
+}
+
 TEST_CASE("a key opens exactly its buffer, one way, until it is revoked", "[.verbs]") {
     enum class Misuse { revoked, past_the_end, other_way };
     constexpr std::size_t size = 5000;

@@ -41,12 +41,24 @@ std::string first_line(const fs::path& file) {
     return line;
 }
 
-// RoCE and iWARP name their interfaces in the GID table; IPoIB's hang off the same PCI device.
+std::string without_colons(std::string text) {
+    std::erase(text, ':');
+    return text;
+}
+
+// RoCE names its interfaces in the GID table, and iWARP's GID is its interface's own address.
+// IPoIB's hang off the same PCI device.
 std::set<std::string> interfaces_of(const fs::path& device, const fs::path& port) {
     std::set<std::string> names{first_line(device / "parent")};
     for (const fs::path& entry : entries_of(port / "gid_attrs/ndevs"))
         names.insert(first_line(entry));
     for (const fs::path& entry : entries_of(device / "device/net")) names.insert(entry.filename());
+    const std::string gid = without_colons(first_line(port / "gids/0"));
+    for (const fs::path& entry : entries_of("/sys/class/net")) {
+        const std::string address = without_colons(first_line(entry / "address"));
+        if (address.find_first_not_of('0') != std::string::npos && gid.starts_with(address))
+            names.insert(entry.filename());
+    }
     return names;
 }
 
