@@ -108,7 +108,7 @@ void plant() {
         planting = plant_in(glibc) ? Planting::done : Planting::refused;
 }
 
-constinit std::atomic<decltype(&clock_gettime)> glibcs_clock{nullptr};
+constinit std::atomic<int (*)(clockid_t, timespec*)> glibcs_clock{nullptr};
 
 // Before 2.31, glibc's clock crashes until glibc has started, which is also when it sets environ.
 int read_early_clock(clockid_t clock, timespec* time) {

@@ -263,6 +263,14 @@ void needs_sysctls() {
     if (!has_own_network()) fail("cannot make a network namespace");
 }
 
+// With the usual limit, a replay of such packets would never fit, and they rightly stay on TCP.
+void needs_room_for_small_segments() {
+    std::size_t limit = 0;
+    if (!(std::ifstream{"/proc/sys/net/core/wmem_max"} >> limit) || limit >= 4 * mib) return;
+    note("net.core.wmem_max is too small");
+    std::exit(0);
+}
+
 }  // namespace
 
 #define ROOM_SCENARIO(name, ...)    \
@@ -308,6 +316,7 @@ SCENARIO(room_under_a_small_tcp_wmem) {
 }
 
 SCENARIO(room_under_a_tcp_wmem_shrunk_when_full) {
+    needs_room_for_small_segments();
     needs_sysctls();
     // Small segments make the kernel start with a small buffer, and count on growing it.
     holds_under({.unconnected = small_segments,
@@ -315,11 +324,23 @@ SCENARIO(room_under_a_tcp_wmem_shrunk_when_full) {
                  .full = [](int) { set_sysctl("tcp_wmem", "4096 8192 16384"); }});
 }
 
-ROOM_SCENARIO(room_with_small_segments, .unconnected = small_segments)
+SCENARIO(room_with_small_segments) {
+    needs_room_for_small_segments();
+    enter_own_network();
+    holds_under({.unconnected = small_segments});
+}
+
 // A small window makes every packet small, so that overhead takes most of the buffer.
 ROOM_SCENARIO(room_with_a_tiny_receive_buffer, .reader_unconnected = set<SOL_SOCKET, SO_RCVBUF, 1>)
-ROOM_SCENARIO(room_with_small_segments_and_buffers, .unconnected = small_segments,
-              .late = modest_send_buffer, .reader_unconnected = set<SOL_SOCKET, SO_RCVBUF, 1>)
+
+SCENARIO(room_with_small_segments_and_buffers) {
+    needs_room_for_small_segments();
+    enter_own_network();
+    holds_under({.unconnected = small_segments,
+                 .late = modest_send_buffer,
+                 .reader_unconnected = set<SOL_SOCKET, SO_RCVBUF, 1>});
+}
+
 ROOM_SCENARIO(room_with_a_receive_buffer_shrunk_when_full,
               .reader_full = set<SOL_SOCKET, SO_RCVBUF, 64 * kib>)
 
