@@ -61,6 +61,8 @@ def test_a_connection_that_follows_a_closed_one_registers_nothing(hosts):
 def test_idle_connections_pin_little_and_stay_offloaded(hosts):
     env = library(mode="bcopy")
     steps = f"until idlers:{IDLERS}"
-    for end in hosts.converse(steps, steps, env, env, seconds=150 + 5 * IDLERS):
+    roomy = f"prlimit --nofile={1024 + IDLERS}"
+    for end in hosts.converse(steps, steps, env, env, server_prefix=roomy, client_prefix=roomy,
+                              seconds=150 + 5 * IDLERS):
         print(end)
         assert end["offloaded"] == IDLERS and 0 < end["kibibytes_each"] <= 64
