@@ -1,6 +1,7 @@
 // The library maps each ring's queue for itself, since it does not see the program's mappings.
 #include "preload/rings.h"
 
+#include <cstring>
 #include <map>
 #include <memory>
 
@@ -145,7 +146,9 @@ long set_up(std::uint32_t entries, void* parameters) {
     if (result < 0 || !may_edit_table() || process::filtered()) return result;
     initialise();
     const auto fd = static_cast<int>(result);
-    const auto& made = *static_cast<const Parameters*>(parameters);
+    // The kernel takes it at any alignment.
+    Parameters made{};
+    std::memcpy(&made, parameters, sizeof made);
     if (admit(fd, made.flags) &&
         ((made.flags & ring_flag::no_descriptor) != 0 || !keep_in_sight(fd, made))) {
         lose_sight();

@@ -138,8 +138,8 @@ Instant Depot::tend(Instant now) noexcept try {
 void Depot::empty_out(Crew& crew) noexcept try {
     crew.work_here();
     for (Instant next = see_off(os::now()); next != never; next = see_off(os::now())) {
-        const timespec until = os::to_timespec(next.time_since_epoch());
-        os::sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, TIMER_ABSTIME, &until, nullptr);
+        const timespec nap = os::to_timespec(std::max(next - os::now(), Duration{}));
+        os::sys(SYS_nanosleep, &nap, nullptr);
     }
     crew.work_here();
     clear_out(never);

@@ -80,6 +80,7 @@ public:
     void freeze() { running_->frozen = true; }
     [[nodiscard]] bool frozen() const { return running_->frozen; }
 
+    void trace(const char* text) const { trace("%s", text); }
     template <class... Values>
     void trace(const char* format, Values... values) const {
         if (tracing_) [[unlikely]]

@@ -275,9 +275,10 @@ SCENARIO(stream_in_a_storm_of_signals, "modes") {
     });
     alarm_every(300);
     const auto pump = [](const std::uint64_t& done, auto call) {
-        for (Random random{total}; done < total;) {
+        const auto left = [&done] { return total - done; };
+        for (Random random{total}; left() > 0;) {
             const std::size_t size = random.size(20);
-            CHECK(call(size < total - done ? size : total - done) > 0 || errno == EINTR);
+            CHECK(call(size < left() ? size : left()) > 0 || errno == EINTR);
         }
     };
     {
