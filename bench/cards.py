@@ -20,7 +20,7 @@ from rig import Failure, Program, Rig
 
 BUILD = Path(os.environ.get("SDP_BUILD") or Path(__file__).resolve().parents[1] / "build").resolve()
 SMALL, LARGE = 64, 1 << 20
-STEP_SECONDS = 1800
+STEP_SECONDS, SUITE_SECONDS = 60, 1800
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ def serve(options: argparse.Namespace) -> None:
                 running[index] = command, stack.enter_context(Program(command, environment()))
 
 
-def take(command: list[str], **variables: str) -> Step:
+def take(command: list[str], seconds: float = STEP_SECONDS, /, **variables: str) -> Step:
     print(shlex.join(command), file=sys.stderr, flush=True)
     try:
         ended = subprocess.run(command, env=environment(**variables), stdout=subprocess.PIPE,
                                stderr=subprocess.STDOUT, stdin=subprocess.DEVNULL, check=False,
-                               encoding="utf-8", errors="replace", timeout=STEP_SECONDS)
+                               encoding="utf-8", errors="replace", timeout=seconds)
     except (OSError, subprocess.TimeoutExpired) as error:
         return Step(command, "", f"FAILED: {error}")
     problem = f"FAILED: exit status {ended.returncode}" if ended.returncode != 0 else ""
@@ -109,12 +109,14 @@ def measure(options: argparse.Namespace) -> bool:
             ["Stream of 1 MiB, Gb/s", "ib_read_bw", perftest_figure(bandwidth, 1)]]
     for row, test in zip(rows, (["-t", "TCP_RR", "-r", str(SMALL)], ["-m", str(LARGE)])):
         for mode in ("auto", "tcp"):
-            steps.append(take(["sdpperf", *where, *test, "--mode", mode, "--json"]))
+            steps.append(take(["sdpperf", *where, *test, "--mode", mode, "--json"],
+                              STEP_SECONDS + 2 * options.seconds))
             row.append(sdpperf_figure(steps[-1]))
     if not options.quick:
-        steps.append(take(["unit_tests", "[conformance],[verbs]"], SDP_TEST_FABRIC="verbs",
-                          SDP_TEST_RUNS="1000", SDP_TEST_RDMA_ADDRESS=options.own))
-        steps.append(take(["sdpperf", "compare", *where]))
+        steps.append(take(["unit_tests", "[conformance],[verbs]"], SUITE_SECONDS,
+                          SDP_TEST_FABRIC="verbs", SDP_TEST_RUNS="1000",
+                          SDP_TEST_RDMA_ADDRESS=options.own))
+        steps.append(take(["sdpperf", "compare", *where], SUITE_SECONDS))
     table = aligned([["Workload", "perftest", "Its figure", "libsdp", "TCP"], *rows])
     failed = [step.command[0] for step in steps if step.problem]
     summary = (f"{table}\nA word beside a figure says why RDMA did not carry that run.\n"

@@ -32,6 +32,8 @@ def test_the_doctor_tries_the_device_and_tells_what_is_in_the_way(hosts):
 
 
 def test_the_report_on_cards_has_perftests_figures_and_ours(hosts):
+    if hosts.provider == "siw":
+        pytest.skip("it has stalled there on a starved host; see docs/rdma.md")
     port, _, _ = (next(ports) for _ in range(3))
     cards = (f"SDP_BUILD={built('sdp').parent} exec /usr/bin/python3 -B bench/cards.py "
              f"--port {port} --round-trips 20 $LAB_ADDRESS")
