@@ -1,7 +1,8 @@
 // Setting and reading the options that need no hand-back, with any value and size.
-#include <linux/errqueue.h>
-
 #include <climits>
+#include <ctime>
+// After those, since old versions of it lack timespec.
+#include <linux/errqueue.h>
 
 #include "test/socket/own_network.h"
 #include "test/socket/scenarios/differential/steps.h"
