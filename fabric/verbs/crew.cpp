@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "os/syscall.h"
+#include "os/nap.h"
 
 namespace sdp::fabric::verbs {
 namespace {
@@ -56,12 +56,11 @@ void Crew::dismiss() {
     std::unique_lock hold{lock_};
     ++dismissals_;
     const Instant until = os::now() + std::chrono::seconds{1};
-    const timespec nap = os::to_timespec(std::chrono::milliseconds{1});
     // The kernel counts a thread for a moment longer than we do.
     for (bool any = os::now() < last_end_ + stuck; (any || threads_ > 0) && os::now() < until;) {
         any = threads_ > 0;
         const os::Unlocked unlocked{lock_};
-        os::sys(SYS_nanosleep, &nap, nullptr);
+        os::nap(std::chrono::milliseconds{1});
     }
     --dismissals_;
 }

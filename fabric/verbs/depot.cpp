@@ -1,6 +1,8 @@
 // A kit's way from one connection to the next.
 #include "fabric/verbs/depot.h"
 
+#include "os/nap.h"
+
 #include <algorithm>
 
 namespace sdp::fabric::verbs {
@@ -137,10 +139,8 @@ Instant Depot::tend(Instant now) noexcept try {
 
 void Depot::empty_out(Crew& crew) noexcept try {
     crew.work_here();
-    for (Instant next = see_off(os::now()); next != never; next = see_off(os::now())) {
-        const timespec nap = os::to_timespec(std::max(next - os::now(), Duration{}));
-        os::sys(SYS_nanosleep, &nap, nullptr);
-    }
+    for (Instant next = see_off(os::now()); next != never; next = see_off(os::now()))
+        os::nap(next - os::now());
     crew.work_here();
     clear_out(never);
     crew.work_here();

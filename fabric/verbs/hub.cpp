@@ -12,6 +12,7 @@
 #include "fabric/verbs/depot.h"
 #include "fabric/verbs/host.h"
 #include "os/limits.h"
+#include "os/nap.h"
 
 namespace sdp::fabric::verbs {
 namespace {
@@ -358,8 +359,7 @@ void Hub::before_fork() noexcept {
     hub_lock.lock();
     // Nearly all of them end within this time.
     const Instant until = os::now() + std::chrono::milliseconds{5};
-    const timespec nap = os::to_timespec(std::chrono::microseconds{50});
-    while (slow_calls > 0 && os::now() < until) os::sys(SYS_nanosleep, &nap, nullptr);
+    while (slow_calls > 0 && os::now() < until) os::nap(std::chrono::microseconds{50});
 }
 
 void Hub::after_fork_in_parent() noexcept { hub_lock.unlock(); }

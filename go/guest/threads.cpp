@@ -6,6 +6,7 @@
 
 #include "go/guest/entry.h"
 #include "go/guest/signals.h"
+#include "os/nap.h"
 #include "os/syscall.h"
 
 namespace sdp::go {
@@ -79,8 +80,7 @@ void start_thread(Call& call) {
 void leave_threads_to_go() {
     left_to_go = true;
     if (starter != os::sys(SYS_getpid)) return;
-    const timespec pause{.tv_sec = 0, .tv_nsec = 20'000};
-    while (threads_starting > 0) os::sys(SYS_nanosleep, &pause);
+    while (threads_starting > 0) os::nap(std::chrono::microseconds{20});
 }
 
 void end_thread(Call& call) {

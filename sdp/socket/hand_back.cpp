@@ -1,6 +1,7 @@
 // The waits around a hand-back.
 #include "sdp/socket/hand_back.h"
 
+#include "os/nap.h"
 #include "sdp/events/wait.h"
 #include "sdp/runtime/limits.h"
 #include "sdp/runtime/process_state.h"
@@ -23,10 +24,10 @@ void nap_until(Connection& connection, Done done) {
         Found look(Look /*how*/) { return done(os::now()) ? Found::all : Found::nothing; }
         bool spin(Spin& /*spin*/) { return false; }
         void sleep() {
-            const timespec time = os::to_timespec(nap);
+            const Duration length = nap;
             nap = std::min<Duration>(nap * 2, std::chrono::milliseconds{10});
             const os::Unlocked unlocked{connection.mutex};
-            os::sys(SYS_nanosleep, &time, nullptr);
+            os::nap(length);
             the_runtime->attend_within_call();
         }
     } waiter{connection, done};

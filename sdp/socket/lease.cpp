@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include "os/nap.h"
 #include "sdp/runtime/limits.h"
 #include "sdp/runtime/process_state.h"
 #include "sdp/runtime/runtime.h"
@@ -74,11 +75,11 @@ bool Lease::join(os::Lock& lock, Instant began) {
             intact = false;
             break;
         }
-        const timespec time = os::to_timespec(nap);
+        const Duration length = nap;
         nap = std::min<Duration>(nap * 2, std::chrono::milliseconds{20});
         {
             const os::Unlocked unlocked{lock};
-            os::sys(SYS_nanosleep, &time, nullptr);
+            os::nap(length);
             the_runtime->attend_within_call();
         }
         // Another thread may have closed a duplicate.
