@@ -29,6 +29,9 @@ Finding check_shared_memory();
 Finding check_process_copies(const config::Settings& settings);
 Finding check_meeting_dir(const std::string& path);
 
+// RDMA and meeting_dir both need TCP's.
+bool timestamps_are_off();
+
 // Devices, libraries, locked memory and the key. What stands in RDMA's way gets the verdict `bad`.
 Findings check_rdma(const config::Config& config, Verdict bad);
 

@@ -10,7 +10,6 @@
 #include <cstring>
 #include <random>
 
-#include "os/small_file.h"
 #include "tools/sdp/doctor.h"
 #include "tools/sdp/fd.h"
 
@@ -69,9 +68,7 @@ Finding check_meeting_dir(const std::string& path) {
                 fmt::format("cannot meet in {}: {}", path, std::strerror(error)),
                 remedy_for_directory(error)};
     }
-    std::array<char, 16> buffer{};
-    if (os::leading_number(os::read_small_file("/proc/sys/net/ipv4/tcp_timestamps", buffer)) ==
-        0U) {
+    if (timestamps_are_off()) {
         return {subject, Verdict::failure, "TCP timestamps are off, and the ends meet by them",
                 "Set the sysctl net.ipv4.tcp_timestamps to 1 in each network namespace."};
     }

@@ -80,7 +80,8 @@ std::vector<std::string> addresses_on(const std::set<std::string>& interfaces) {
     return addresses;
 }
 
-Finding check_port(const fs::path& device, const fs::path& port, Verdict bad) {
+Finding check_port(const fs::path& device, const fs::path& port,
+                   const std::vector<std::string>& addresses, Verdict bad) {
     const std::string name = device.filename().string() + " port " + port.filename().string();
     if (!first_line(port / "state").ends_with(": ACTIVE")) {
         return {"RDMA device", bad, name + " is down", "Check its link with 'rdma link'."};
@@ -91,7 +92,6 @@ Finding check_port(const fs::path& device, const fs::path& port, Verdict bad) {
         return {"RDMA device", bad, name + " is neither InfiniBand, RoCE nor iWARP",
                 "libsdp cannot use it."};
     }
-    const std::vector<std::string> addresses = addresses_on(interfaces_of(device, port));
     if (addresses.empty()) {
         return {"RDMA device", bad, name + " has no IP address",
                 "Give its interface one: only connections between such addresses use RDMA."};
@@ -157,8 +157,7 @@ Finding check_window(Verdict bad) {
 }
 
 Finding check_timestamps(Verdict bad) {
-    if (first_line("/proc/sys/net/ipv4/tcp_timestamps") != "0")
-        return {"RDMA proof", Verdict::ok, "TCP timestamps are on"};
+    if (!timestamps_are_off()) return {"RDMA proof", Verdict::ok, "TCP timestamps are on"};
     return {"RDMA proof", bad, "TCP timestamps are off, so no connection can be proven",
             "Set net.ipv4.tcp_timestamps to 1."};
 }
@@ -205,6 +204,8 @@ Finding check_key(const config::Config& config, Verdict bad) {
 
 }  // namespace
 
+bool timestamps_are_off() { return first_line("/proc/sys/net/ipv4/tcp_timestamps") == "0"; }
+
 Findings check_rdma(const config::Config& config, Verdict bad) {
     // Whoever has a device means to use it.
     if (!entries_of("/sys/class/infiniband").empty()) bad = Verdict::warning;
@@ -212,9 +213,9 @@ Findings check_rdma(const config::Config& config, Verdict bad) {
     std::vector<std::pair<fs::path, std::string>> first_addresses;
     for (const fs::path& device : entries_of("/sys/class/infiniband")) {
         for (const fs::path& port : entries_of(device / "ports")) {
-            findings.push_back(check_port(device, port, bad));
             const std::vector<std::string> addresses = addresses_on(interfaces_of(device, port));
-            if (findings.back().verdict == Verdict::ok && !addresses.empty())
+            findings.push_back(check_port(device, port, addresses, bad));
+            if (findings.back().verdict == Verdict::ok)
                 first_addresses.emplace_back(device, addresses.front());
         }
     }

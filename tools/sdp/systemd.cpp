@@ -92,11 +92,12 @@ std::optional<std::string> what_hides(const Unit& unit, const fs::path& library)
     return std::nullopt;
 }
 
-void make_loadable(DropIn& drop_in, const Unit& unit, const fs::path& library) {
+void make_loadable(DropIn& drop_in, const Unit& unit, const fs::path& library,
+                   const std::optional<std::string>& hider) {
     // NoExecPaths does not reach a mount of the unit's own.
-    if (const auto cause = what_hides(unit, library)) {
+    if (hider) {
         return drop_in.add(
-            *cause + " hides the library from the service. This shows it that one file.",
+            *hider + " hides the library from the service. This shows it that one file.",
             fmt::format("BindReadOnlyPaths={}:{}", library.string(), bound_library));
     }
     const std::ptrdiff_t forbidden = deepest_holder(unit.words("NoExecPaths"), library);
@@ -226,9 +227,10 @@ int print_drop_in(const SystemdOptions& options) {
     drop_in.line(fmt::format("#   /etc/systemd/system/{}.d/zz-libsdp.conf", unit.name()));
     drop_in.comment("then run 'systemctl daemon-reload', and restart the service.");
     drop_in.line("[Service]");
-    const fs::path seen = what_hides(unit, library) ? bound_library : library;
+    const std::optional<std::string> hider = what_hides(unit, library);
+    const fs::path seen = hider ? bound_library : library;
     drop_in.line(preload_setting(unit, seen));
-    make_loadable(drop_in, unit, library);
+    make_loadable(drop_in, unit, library, hider);
     open_filters(drop_in, unit);
     show_users(drop_in, unit, options.same_user);
     add_remarks(drop_in, unit, library, seen);
