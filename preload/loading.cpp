@@ -6,12 +6,17 @@
 #include "preload/libc.h"
 #include "preload/rings.h"
 #include "preload/tail_call.h"
+#include "sdp/runtime/code_survey.h"
+#include "sdp/runtime/thread_state.h"
 
 namespace sdp::preload {
 namespace {
 
-void before_load(Lmid_t space, int flags) {
+void before_load(Lmid_t space, const char* path, int flags) {
     const KeptErrno kept;
+    // What the library loads for itself is rdma-core.
+    if (path != nullptr && (flags & RTLD_NOLOAD) == 0 && !this_thread.inside)
+        code_survey::before_load();
     // Another namespace has a libc of its own, whose errno and threads are not ours.
     if (space != LM_ID_BASE) return before_bypass(Trigger::dlmopen);
     if ((flags & RTLD_DEEPBIND) != 0) before_look_up_in_glibc();
@@ -42,14 +47,14 @@ void before_look_up(const char* name) {
 
 using namespace sdp::preload;  // NOLINT(google-build-using-namespace)
 
-extern "C" [[gnu::used]] void* sdp_prepare_dlopen(const char* /*path*/, int flags) {
-    before_load(LM_ID_BASE, flags);
+extern "C" [[gnu::used]] void* sdp_prepare_dlopen(const char* path, int flags) {
+    before_load(LM_ID_BASE, path, flags);
     return next_function(symbol::dlopen);
 }
 SDP_JUMP_AFTER(dlopen, sdp_prepare_dlopen);
 
-extern "C" [[gnu::used]] void* sdp_prepare_dlmopen(Lmid_t space, const char* /*path*/, int flags) {
-    before_load(space, flags);
+extern "C" [[gnu::used]] void* sdp_prepare_dlmopen(Lmid_t space, const char* path, int flags) {
+    before_load(space, path, flags);
     return next_function(symbol::dlmopen);
 }
 SDP_JUMP_AFTER(dlmopen, sdp_prepare_dlmopen);

@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "os/io_cursor.h"
+#include "sdp/runtime/code_survey.h"
 #include "sdp/socket/connection.h"
 
 namespace sdp {
@@ -27,7 +28,7 @@ long receive_stream(Connection& connection, IoCursor bytes, int flags);
 template <class Read>
 long send_in_place(Connection& connection, std::size_t most, Read read) {
     Offload* offload = connection.offload.get();
-    if (offload == nullptr) return 0;
+    if (offload == nullptr || !code_survey::all_is_harmless()) return 0;
     long got = 0;
     offload->attempt([&](stream::Stream& stream) {
         stream.send_filled(most, [&](Bytes room) {

@@ -6,11 +6,13 @@
 #include "os/memory_meter.h"
 #include "os/side_stack.h"
 #include "sdp/meeting/shm_meeting.h"
+#include "sdp/runtime/code_survey.h"
 #include "sdp/runtime/limits.h"
 #include "sdp/runtime/process_state.h"
 #include "sdp/runtime/runtime.h"
 #include "sdp/runtime/thread_state.h"
 #include "sdp/runtime/unseen_rings.h"
+#include "sdp/socket/lock_step.h"
 
 namespace sdp::meet {
 namespace {
@@ -38,7 +40,11 @@ void end(Connection& connection, Meeting::Outcome outcome) {
                                                                : Answer::in_new_segment);
         connection.blocking = tcp::blocking(connection.fd());
         connection.error.expect_reset(false);
+        // A meeting between hosts has taken far longer already.
+        code_survey::read_on(outcome.path->kind == FabricKind::shm ? code_survey::Slices::one
+                                                                   : code_survey::Slices::many);
         connection.offload.reset(new (std::nothrow) Offload{connection, std::move(outcome.path)});
+        lock_step::admit(connection);
         if (connection.offload) return connection.offload->step(stream::event::News{});
         outcome = {Kind::failed, Reason::no_resources};
     }

@@ -8,11 +8,13 @@
 #include "sdp/events/sleep.h"
 #include "sdp/meeting/kept_segments.h"
 #include "sdp/meeting/verbs_service.h"
+#include "sdp/runtime/code_survey.h"
 #include "sdp/runtime/limits.h"
 #include "sdp/runtime/runtime.h"
 #include "sdp/runtime/thread_state.h"
 #include "sdp/runtime/unseen_rings.h"
 #include "sdp/socket/hand_back.h"
+#include "sdp/socket/lock_step.h"
 #include "sdp/socket/meet.h"
 #include "sdp/socket/pool.h"
 
@@ -115,6 +117,11 @@ void on_ring_search() {
         pool::visit_all([&any](Connection& each) { any = any || each.offload || each.meeting; });
         return any;
     };
+    // For a process that sends too little to get on with that.
+    if (!code_survey::all_is_harmless()) {
+        code_survey::read_on(code_survey::Slices::many);
+        pool::visit_all(lock_step::admit);
+    }
     if (!unseen_rings::search(any_offloaded)) return;
     refuse(Trigger::unseen_ring);
     pool::visit_all([](Connection& connection) {

@@ -2,6 +2,7 @@
 #include "os/side_stack.h"
 #include "sdp/socket/call_wait.h"
 #include "sdp/socket/calls.h"
+#include "sdp/socket/lock_step.h"
 #include "sdp/socket/meet.h"
 
 namespace sdp {
@@ -149,6 +150,8 @@ bool send_goes_to_kernel(Connection& connection, std::size_t size) {
 }
 
 long send_stream(Connection& connection, IoCursor bytes, int flags) {
+    const bool wary = !code_survey::all_is_harmless();
+    if (wary) lock_step::before_send(connection);
     if (send_goes_to_kernel(connection, bytes.remaining()) && (flags & continues_a_call) == 0) {
         if (connection.offload) connection.schedule.count_call();
         const int error = connection.error.take(connection.fd());
@@ -156,6 +159,7 @@ long send_stream(Connection& connection, IoCursor bytes, int flags) {
     }
     Sending sending{connection, bytes, flags};
     wait(sending);
+    if (wary) lock_step::after_send(connection);
     return sending.result();
 }
 

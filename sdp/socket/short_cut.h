@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "fabric/shm/shm_channel.h"
+#include "sdp/runtime/code_survey.h"
 #include "sdp/runtime/thread_state.h"
 #include "sdp/socket/connection.h"
 
@@ -70,8 +71,10 @@ inline bool glance(Connection& connection) {
 
 [[gnu::always_inline]] inline std::size_t send(Connection& connection, const IoCursor& bytes) {
     Offload* offload = steady_offload(connection);
-    if (offload == nullptr || !offload->stream.endpoint().send_quickly(*offload->short_cut, bytes))
+    if (offload == nullptr || !code_survey::all_is_harmless() ||
+        !offload->stream.endpoint().send_quickly(*offload->short_cut, bytes)) {
         return 0;
+    }
     offload->counters.record().sent.bcopy += bytes.remaining();
     offload->note(connection.traffic.activity(fabric::writers));
     return bytes.remaining();

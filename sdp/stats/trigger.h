@@ -56,7 +56,8 @@
     X(setns, "setns", confined)                                                \
     X(seccomp, "seccomp", confined)                                            \
     X(landlock, "landlock_restrict_self", confined)                            \
-    X(dlmopen, "dlmopen", bypassed)
+    X(dlmopen, "dlmopen", bypassed)                                            \
+    X(ring_code, "code that uses io_uring without libc", unsupported_call)
 
 namespace sdp {
 

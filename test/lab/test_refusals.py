@@ -5,6 +5,7 @@ import pytest
 
 from lab.hosts import UNPRIVILEGED, by_rdma, library, ports, shell
 from support.build import built
+from support.own_ring import build_own_ring
 
 pytestmark = pytest.mark.deadline(400)
 MIB = 1 << 20
@@ -44,6 +45,13 @@ def test_wrong_key(hosts):
 def test_trusting_the_fabric_does_not_get_past_an_end_that_wants_the_key(hosts, impostor):
     stays_on_tcp(hosts, "wrong_key", "wrong_key",
                  **{impostor: library(key_file="/missing", trust_fabric="yes")})
+
+
+def test_code_that_could_make_an_unseen_ring_stays_on_tcp(hosts):
+    env = library()
+    plugin = build_own_ring(hosts.server.shared)
+    env["LD_PRELOAD"] += f":{hosts.server.env['LAB_SHARED']}/{plugin.name}"
+    stays_on_tcp(hosts, "unsupported_call", "any", server_env=env)
 
 
 def test_no_peer_if_the_other_end_runs_without_the_library(hosts):

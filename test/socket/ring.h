@@ -25,7 +25,7 @@ public:
 
     explicit Ring(Calls calls = Calls::by_libc, unsigned flags = 0) : calls_{calls} {
         parameters_.flags = flags;
-        fd_ = static_cast<int>(call(SYS_io_uring_setup, 2, &parameters_));
+        fd_ = static_cast<int>(call<SYS_io_uring_setup>(2, &parameters_));
         if (fd_ < 0) {
             note("io_uring is refused");
             std::exit(0);
@@ -43,8 +43,8 @@ public:
         auto* tail = reinterpret_cast<unsigned*>(submissions_ + parameters_.sq_off.tail);
         requests_[1 - *tail % 2] = request;
         __atomic_fetch_add(tail, 1, __ATOMIC_SEQ_CST);
-        CHECK(call(SYS_io_uring_enter, fd_, 1, 1, IORING_ENTER_GETEVENTS | IORING_ENTER_SQ_WAKEUP,
-                   nullptr, 0) == 1);
+        CHECK(call<SYS_io_uring_enter>(fd_, 1, 1, IORING_ENTER_GETEVENTS | IORING_ENTER_SQ_WAKEUP,
+                                       nullptr, 0) == 1);
         auto* head = reinterpret_cast<unsigned*>(completions_ + parameters_.cq_off.head);
         const auto* results =
             reinterpret_cast<io_uring_cqe*>(completions_ + parameters_.cq_off.cqes);
@@ -57,10 +57,12 @@ public:
     }
 
 private:
-    template <class... Arguments>
-    long call(long number, Arguments... arguments) const {
-        return calls_ == Calls::by_libc ? ::syscall(number, arguments...)
-                                        : sdp::os::sys(number, arguments...);
+    template <long number, class... Arguments>
+    long call(Arguments... arguments) const {
+        if (calls_ == Calls::by_libc) return ::syscall(number, arguments...);
+        // As in generated code, which the library cannot recognise beforehand.
+        static const volatile long disguise = 1000;
+        return sdp::os::sys(number + 1000 - disguise, arguments...);
     }
     char* map(std::size_t size, off_t what) const {
         void* memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_, what);
