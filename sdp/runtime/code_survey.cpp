@@ -14,6 +14,7 @@
 #include "os/lock.h"
 #include "os/side_stack.h"
 #include "sdp/runtime/fork.h"
+#include "sdp/runtime/process_state.h"
 #include "sdp/runtime/ring_code.h"
 #include "sdp/runtime/thread_state.h"
 
@@ -24,7 +25,7 @@ constinit std::atomic<std::uint32_t> state{one_load};
 
 namespace {
 
-constexpr std::size_t piece_size = 32 << 10, pieces_per_slice = 4;
+constexpr std::size_t piece_size = 32 << 10;
 // Nothing tells when another thread's load is over.
 constexpr Duration longest_load = std::chrono::seconds{1};
 // For a program that keeps loading.
@@ -38,22 +39,35 @@ struct Text {
     unsigned calls = ring_code::none;
 };
 
+// Those that may be under way.
+struct alignas(8) Loads {
+    std::uint32_t over_at = 0;  // in steps of the clock
+    std::uint32_t thread = 0;   // or 0, if there are several
+
+    static std::uint32_t step_of(Instant time) {
+        return time.time_since_epoch() / (longest_load / 8);
+    }
+    static std::uint32_t caller() { return static_cast<std::uint32_t>(os::sys(SYS_gettid)); }
+};
+
 struct Progress {
     std::vector<Text> texts;
     std::vector<char> buffer;
     std::uint32_t listed_state = 0;
+    bool listed_all = false;  // no load was under way
     Instant next_listing{};
 };
 
 constinit os::Lock survey_lock;
 constinit Progress* progress = nullptr;
-constinit std::atomic<Instant> loads_are_over{};
-// Null if several threads have loaded.
-constinit std::atomic<const ThreadState*> loader{nullptr};
+constinit std::atomic<Loads> loads{};
 
 SDP_FORK_PART(
     survey_part, runtime::Rank::bell_pool, [] { survey_lock.lock(); }, [] { survey_lock.unlock(); },
-    [] { survey_lock.reset(); });
+    [] {
+        survey_lock.reset();
+        loads = Loads{};
+    });
 
 class File {
 public:
@@ -76,8 +90,8 @@ private:
 
 // A shared liburing's calls are seen, and the others are large and make none.
 bool is_known(const Text& text) {
-    constexpr std::array<std::string_view, 5> known{"liburing.so", "libc.so", "libm.so",
-                                                    "libstdc++.so", "libgcc_s.so"};
+    constexpr std::array<std::string_view, 6> known{"liburing.so", "ld-linux",     "libc.so",
+                                                    "libm.so",     "libstdc++.so", "libgcc_s.so"};
     const std::string_view name = std::string_view{text.path}.substr(text.path.rfind('/') + 1);
     return reinterpret_cast<std::uintptr_t>(&before_load) - text.address < text.size ||
            std::ranges::any_of(known, [=](auto each) { return name.starts_with(each); });
@@ -103,13 +117,15 @@ void note_mapping(const std::string& line, std::vector<Text>& texts) {
     texts.push_back(earlier != progress->texts.end() ? *earlier : text);
 }
 
-// False if that must wait.
-bool list_texts() {
+void list_texts(std::uint32_t current) {
+    if (progress->listed_state == current && progress->listed_all) return;
     const Instant began = os::now();
-    if (began < progress->next_listing) return false;
-    if (began < loads_are_over.load() && loader != &this_thread) return false;
+    const Loads recent = loads;
+    const bool settled =
+        Loads::step_of(began) >= recent.over_at || recent.thread == Loads::caller();
+    if (began < progress->next_listing || (progress->listed_state == current && !settled)) return;
     const File maps{"/proc/self/maps"};
-    if (maps.may_open_later()) return false;
+    if (maps.may_open_later()) return;
     std::vector<char>& buffer = progress->buffer;
     std::vector<Text> texts;
     std::string lines;
@@ -126,64 +142,70 @@ bool list_texts() {
     progress->next_listing = std::max(progress->next_listing, began - most_rest_saved) +
                              (os::now() - began) * rest_per_listing;
     progress->texts = std::move(texts);
-    return true;
+    progress->listed_state = current;
+    progress->listed_all = settled;
 }
 
-// Returns how many of `pieces` are left.
-std::size_t read_text(Text& text, std::size_t pieces) {
+// Returns how much it has read.
+std::size_t read_piece(Text& text) {
     std::optional<File> file{std::in_place, text.path.c_str()};
     // As when it was deleted after its loading.
     const bool in_place = file->fd() < 0;
     if (in_place) file.emplace("/proc/self/mem");
     if (file->may_open_later()) return 0;
-    if (file->fd() < 0) text.done = text.size;
-    for (; pieces > 0 && text.done < text.size; --pieces) {
-        const std::size_t size = std::min<std::uint64_t>(piece_size, text.size - text.done);
-        const std::uint64_t offset = (in_place ? text.address : text.offset) + text.done;
-        text.calls |= ring_code::calls_in(
-            file->fd(), offset, std::span{progress->buffer}.first(size + ring_code::overlap));
-        text.done += size;
-    }
+    const std::size_t size = std::min<std::uint64_t>(piece_size, text.size - text.done);
+    text.calls |=
+        ring_code::calls_in(file->fd(), (in_place ? text.address : text.offset) + text.done,
+                            std::span{progress->buffer}.first(size + ring_code::overlap));
+    text.done = file->fd() >= 0 ? text.done + size : text.size;
     if (text.calls == ring_code::both) state |= 1U;
-    return pieces;
+    return size;
 }
 
-// False if there is nothing more to do for now.
-bool read_slice() try {
+// The same; 0 if there is nothing more to do for now.
+std::size_t take_step() try {
     const std::unique_lock hold{survey_lock, std::try_to_lock};
     std::uint32_t current = state;
-    if (!hold || current == 0 || found_ring_code()) return false;
+    if (!hold || current == 0 || found_ring_code() || process::filtered()) return 0;
     if (progress == nullptr) progress = new Progress;
     progress->buffer.resize(piece_size + ring_code::overlap);
-    if (progress->listed_state != current && list_texts()) progress->listed_state = current;
-    std::size_t pieces = pieces_per_slice;
+    list_texts(current);
     for (Text& text : progress->texts) {
-        if (text.done < text.size) pieces = read_text(text, pieces);
-        if (pieces == 0) return true;
+        if (text.done < text.size) return read_piece(text);
     }
-    if (progress->listed_state == current && state.compare_exchange_strong(current, 0)) {
+    if (progress->listed_state == current && progress->listed_all &&
+        state.compare_exchange_strong(current, 0)) {
         progress->listed_state = 0;
         progress->buffer = std::vector<char>{};
     }
-    return false;
+    return 0;
 } catch (const std::bad_alloc&) {
-    return false;
+    return 0;
 }
 
 }  // namespace
 
 void before_load() {
+    if (process::filtered()) return;
     const Instant now = os::now();
-    const bool overlaps = now < loads_are_over.exchange(now + longest_load);
-    if (loader.exchange(&this_thread) != &this_thread && overlaps) loader = nullptr;
+    const std::uint32_t caller = Loads::caller();
+    for (Loads before = loads;;) {
+        const bool alone = before.thread == caller || Loads::step_of(now) >= before.over_at;
+        if (loads.compare_exchange_weak(before,
+                                        {Loads::step_of(now + longest_load), alone ? caller : 0}))
+            break;
+    }
     state += one_load;
 }
 
-void read_on(Slices slices) {
+void read_on(std::size_t bytes) {
     if (all_is_harmless() || found_ring_code() || in_signal_handler()) return;
-    os::on_side_stack([slices] {
-        for (int left = static_cast<int>(slices); left > 0 && read_slice(); --left) continue;
+    os::on_side_stack([bytes] {
+        for (std::size_t read = 0, step = 1; read < bytes && step > 0; read += step)
+            step = take_step();
     });
 }
+
+void await_end() { const std::lock_guard hold{survey_lock}; }
 
 }  // namespace sdp::code_survey

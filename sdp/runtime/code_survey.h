@@ -17,8 +17,9 @@ inline bool found_ring_code() { return (state.load(std::memory_order_relaxed) & 
 // Takes no lock.
 void before_load();
 
-// In slices, each of which takes about as long as a round trip on TCP, unless it waits for a disk.
-enum class Slices : std::uint8_t { one = 1, many = 128 };
-void read_on(Slices slices);
+// Reads about so much more of the code, for which it may wait for a disk.
+void read_on(std::size_t bytes);
+// Once process::filtered() holds, returns when no thread reads any more.
+void await_end();
 
 }  // namespace sdp::code_survey

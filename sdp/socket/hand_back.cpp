@@ -119,6 +119,16 @@ void await(Connection& connection, Instant began, Duration longest, bool in_a_hu
     connection.share.give_up_claim();
 }
 
+void await_outbound(Connection& connection) {
+    Offload& offload = *connection.offload;
+    const Held held{connection, true};
+    const Instant until = os::now() + hand_back_deadline;
+    nap_until(connection, [&](Instant now) {
+        offload.step(event::News{});
+        return offload.stream.outbound().in_kernel() || now >= until;
+    });
+}
+
 void await_filler(Connection& connection) {
     Offload& offload = *connection.offload;
     if (!offload.stream.inbound().expects_filler()) return;
@@ -167,12 +177,7 @@ void before_send_buffer_change(Connection& connection) {
     if (at_stake <= send_room::assured_at_any_size(connection.fd())) return;
     offload.counters.blame(Trigger::so_sndbuf);
     begin(connection, stream::Cause::moving);
-    const Held held{connection, true};
-    const Instant until = os::now() + hand_back_deadline;
-    nap_until(connection, [&](Instant now) {
-        offload.step(event::News{});
-        return offload.stream.outbound().in_kernel() || now >= until;
-    });
+    await_outbound(connection);
 }
 
 }  // namespace sdp::hand_back

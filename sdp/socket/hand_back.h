@@ -10,6 +10,8 @@ void begin(Connection& connection, stream::Cause cause);
 // `in_a_hurry`: leaves to the peer whatever it can do by itself. `began` is when the caller started
 // to wait, perhaps for other connections.
 void await(Connection& connection, Instant began, Duration longest, bool in_a_hurry);
+// Only until TCP has all that we have sent.
+void await_outbound(Connection& connection);
 // For one that the peer is just sending.
 void await_filler(Connection& connection);
 // A reader that is right behind empties the channel sooner than TCP could carry the rest.

@@ -10,6 +10,8 @@ namespace {
 
 constexpr Duration most_credit = std::chrono::milliseconds{50};
 constexpr Duration credit_per_send = std::chrono::microseconds{10};
+// It takes less time than the offload saves.
+constexpr std::size_t survey_per_send = 32 << 10;
 
 // Of the whole process, or each of an event loop's connections would stall it once.
 constinit std::atomic<Duration> credit{most_credit};
@@ -38,7 +40,7 @@ void before_send(Connection& connection) {
     const Held held{connection, true};
     if (!code_survey::found_ring_code()) {
         const os::Unlocked unlocked{connection.mutex};
-        code_survey::read_on(code_survey::Slices::one);
+        code_survey::read_on(survey_per_send);
     }
     admit(connection);
     Offload& offload = *connection.offload;
@@ -65,10 +67,12 @@ void after_send(Connection& connection) {
         }
         offload.step(stream::event::News{});
     }
-    if (!is_exposed()) return charge(waited);
-    credit = Duration{};
+    charge(waited);
+    if (is_exposed()) credit = Duration{};
+    if (!overdrawn()) return;
     process::refuse(Trigger::ring_code);
-    hand_back::pin(connection, Trigger::ring_code);
+    hand_back::begin_pin(connection, Trigger::ring_code);
+    hand_back::await_outbound(connection);
 }
 
 }  // namespace sdp::lock_step

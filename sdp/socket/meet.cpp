@@ -24,6 +24,7 @@ using Kind = Meeting::Outcome::Kind;
 // shown as having no peer, and is looked at only now and then, so that a plain peer costs nothing.
 constexpr std::uint32_t eager_steps = 64;
 constexpr std::uint64_t calls_per_lazy_step = 32;
+constexpr std::size_t survey_before_rdma = 16 << 20;
 
 void show_setback(Connection& connection, Grounds reason) {
     // That the peer has not come back says less than why it left.
@@ -40,9 +41,8 @@ void end(Connection& connection, Meeting::Outcome outcome) {
                                                                : Answer::in_new_segment);
         connection.blocking = tcp::blocking(connection.fd());
         connection.error.expect_reset(false);
-        // A meeting between hosts has taken far longer already.
-        code_survey::read_on(outcome.path->kind == FabricKind::shm ? code_survey::Slices::one
-                                                                   : code_survey::Slices::many);
+        // On RDMA a reader must know too, and its meeting has waited for files already.
+        if (outcome.path->kind == FabricKind::verbs) code_survey::read_on(survey_before_rdma);
         connection.offload.reset(new (std::nothrow) Offload{connection, std::move(outcome.path)});
         lock_step::admit(connection);
         if (connection.offload) return connection.offload->step(stream::event::News{});

@@ -117,14 +117,20 @@ void on_ring_search() {
         pool::visit_all([&any](Connection& each) { any = any || each.offload || each.meeting; });
         return any;
     };
-    // For a process that sends too little to get on with that.
-    if (!code_survey::all_is_harmless()) {
-        code_survey::read_on(code_survey::Slices::many);
-        pool::visit_all(lock_step::admit);
+    if (!unseen_rings::search(any_offloaded)) {
+        // For a process that sends too little to get on with its survey.
+        code_survey::read_on(2 << 20);
+        if (code_survey::found_ring_code()) pool::visit_all(lock_step::admit);
+        return;
     }
-    if (!unseen_rings::search(any_offloaded)) return;
     refuse(Trigger::unseen_ring);
     pool::visit_all([](Connection& connection) {
+        // The ring may be reading already, and would take a mark for bytes of the stream.
+        if (connection.managed() &&
+            connection.offload->stream.endpoint().sink().first_byte_for_mark()) {
+            connection.mark_pinned(Trigger::unseen_ring);
+            connection.offload->step(event::Reset{Reason::unsupported_call});
+        }
         hand_back::begin_pin(connection, Trigger::unseen_ring);
         on_ring(connection);
     });
@@ -163,6 +169,7 @@ void before_namespace_change(Trigger call) {
 void before_seccomp_filter() {
     retire(Trigger::seccomp);
     note_filter();
+    code_survey::await_end();
     // Keeping a mapping unlocked takes calls that the filter may not allow.
     os::new_memory_is_locked = false;
 }

@@ -6,6 +6,7 @@ Each step names a method of End, with its arguments after colons. Reports are li
 """
 import contextlib
 import ctypes
+import fcntl
 import glob
 import itertools
 import json
@@ -34,6 +35,7 @@ PATIENCE = 90
 CROWD_PATIENCE_FOR_EACH = 20
 CLASH_PATIENCE = 3
 CLONE_NEWNET = 0x40000000
+IO_URING_SETUP = 425
 
 
 def record(connection):
@@ -188,6 +190,11 @@ class End:
 
     def break_own_queue_pair(self):
         break_queue_pairs()
+
+    def unseen_ring(self):
+        """Makes an io_uring, and takes away the mark by which the library knows that it saw it."""
+        ring = ctypes.CDLL(None).syscall(IO_URING_SETUP, 1, ctypes.create_string_buffer(120))
+        fcntl.fcntl(ring, fcntl.F_SETSIG, 0)
 
     def plain(self):
         """Answers the other end's `until`, for an end that runs without the library."""

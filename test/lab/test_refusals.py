@@ -54,6 +54,13 @@ def test_code_that_could_make_an_unseen_ring_stays_on_tcp(hosts):
     stays_on_tcp(hosts, "unsupported_call", "any", server_env=env)
 
 
+def test_an_unseen_ring_is_not_given_a_hand_backs_mark_to_read(hosts):
+    server, client = hosts.converse("until receive:1000 unseen_ring receive report",
+                                    "until send:1000 receive")
+    assert server["ending"] == client["ending"] == "reset"
+    assert server["record"]["reason"] == "unsupported_call"
+
+
 def test_no_peer_if_the_other_end_runs_without_the_library(hosts):
     server, _ = hosts.converse(f"until:no_peer receive:{MIB} report send:1",
                                f"plain send:{MIB} receive:1", client_env={})
