@@ -63,8 +63,9 @@ def prepare(stage, timestamps, kind="dnat", version=4):
                                  f"ip address add {host[:-1]}2{suffix}")
     stage.network.sysctl(tcp_timestamps=timestamps)
     stage.network.load_rules(rules(kind, host))
-    # A client that met before its twin had connected would find no mirror, and look elsewhere.
-    stage.settings["offload_after"] = 1 if kind == "snat" else 0
+    # A client that met before its twin or the relay had connected would find no mirror, and look
+    # elsewhere.
+    stage.settings["offload_after"] = 1 if kind in ("snat", "relay") else 0
     return host
 
 
