@@ -16,9 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from report import aligned
-from rig import Failure, Program, Rig
+from rig import BUILD, Failure, Program, Rig
 
-BUILD = Path(os.environ.get("SDP_BUILD") or Path(__file__).resolve().parents[1] / "build").resolve()
 SMALL, LARGE = 64, 1 << 20
 STEP_SECONDS, SUITE_SECONDS = 60, 1800
 

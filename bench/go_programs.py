@@ -6,16 +6,13 @@ of the rounds' own. SDP_BUILD names the build folder, and CGO_ENABLED decides wh
 """
 import argparse
 import contextlib
-import os
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-from rig import Failure, Program, Rig, free_port, run, two_cpus
+from rig import BUILD, ROOT, Failure, Program, Rig, free_port, run, two_cpus
 
-HERE = Path(__file__).resolve().parent
-BUILD = Path(os.environ.get("SDP_BUILD") or HERE.parent / "build").resolve()
 WITH_SERVER = {
     "round_trips": "Round trips of 64 bytes",
     "http": "`net/http` kept alive, 1 KiB pages, 1 client",
@@ -61,7 +58,7 @@ def main() -> int:
     if unknown := set(options.loads) - set(LOADS):
         parser.error(f"unknown load: {', '.join(sorted(unknown))}")
     program = BUILD / "bench_go"
-    subprocess.run([options.go, "build", "-buildvcs=false", "-o", program], cwd=HERE / "go",
+    subprocess.run([options.go, "build", "-buildvcs=false", "-o", program], cwd=ROOT / "bench/go",
                    check=True)
     first, second = map(str, (two_cpus() * 2)[:2])
     cores = {"shared": [f"{first},{second}"] * 2, "own": [first, second], "one": [first] * 2}

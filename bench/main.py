@@ -17,11 +17,9 @@ import report
 import verbs_counts
 from probes import Probe
 from results import Results
-from rig import Failure, Rig, set_up
+from rig import BUILD, ROOT, Failure, Rig, set_up
 from rows import Row, tables
 
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("SDP_BUILD") or ROOT / "build").resolve()
 NEEDED = ("libsdp.so", "sdpperf", "bench_bare_limit", "bench_busy_host",
           "bench_idle_connections", "bench_one_end")
 

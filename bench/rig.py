@@ -13,6 +13,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("SDP_BUILD") or ROOT / "build").resolve()
 DEADLINE_SECONDS = 120
 
 Command = Sequence[object]

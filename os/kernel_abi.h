@@ -36,6 +36,9 @@
 #ifndef F_SEAL_FUTURE_WRITE
 #define F_SEAL_FUTURE_WRITE 0x0010
 #endif
+#ifndef SO_COOKIE
+#define SO_COOKIE 57
+#endif
 #ifndef SO_RCVTIMEO_NEW
 #define SO_RCVTIMEO_OLD 20
 #define SO_SNDTIMEO_OLD 21

@@ -1,24 +1,20 @@
 // Reading a file of /proc that one read gives whole.
 #pragma once
 
-#include <fcntl.h>
-
 #include <charconv>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
 
-#include "os/syscall.h"
+#include "os/opened_file.h"
 
 namespace sdp::os {
 
 // As much as fits in `buffer`; empty if it cannot be read.
 inline std::string_view read_small_file(const char* path, std::span<char> buffer) noexcept {
-    const long fd = sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return {};
-    const long length = sys(SYS_read, fd, buffer.data(), buffer.size());
-    sys(SYS_close, fd);
+    const OpenedFile file{path};
+    const long length = file ? sys(SYS_read, file.fd(), buffer.data(), buffer.size()) : 0;
     return {buffer.data(), length > 0 ? static_cast<std::size_t>(length) : 0};
 }
 

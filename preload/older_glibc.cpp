@@ -32,17 +32,12 @@ int wait_in_epoll(long a, long b, long c, long d, long e) {
 
 void close_each_from(int first) {
     if (os::sys(SYS_close_range, first, ~0U, 0) == 0) return;
-    const long folder = os::sys(SYS_openat, AT_FDCWD, "/proc/self/fd", O_RDONLY | O_CLOEXEC);
-    if (folder < 0) {
-        for (long fd = first, end = os::descriptor_limit(); fd < end; ++fd) os::sys(SYS_close, fd);
-        return;
-    }
-    os::each_numbered_entry<512>(folder, [=](std::uint64_t number, std::string_view /*name*/) {
-        const auto fd = static_cast<long>(number);
-        if (fd >= first && fd != folder) os::sys(SYS_close, fd);
+    const bool listed = os::each_descriptor([=](int fd, int /*folder*/, const char* /*name*/) {
+        if (fd >= first) os::sys(SYS_close, fd);
         return true;
     });
-    os::sys(SYS_close, folder);
+    if (listed) return;
+    for (long fd = first, end = os::descriptor_limit(); fd < end; ++fd) os::sys(SYS_close, fd);
 }
 
 int fail_as_unknown() { return static_cast<int>(with_errno(-ENOSYS)); }

@@ -74,21 +74,17 @@ struct Inheritance {
 
 Inheritance list_inheritance() {
     Inheritance found;
-    const long folder = os::sys(SYS_openat, AT_FDCWD, "/proc/self/fd", O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0) return found;
     try {
         const Guard guard;
-        os::each_numbered_entry<1024>(folder, [&](std::uint64_t fd, std::string_view name) {
+        os::each_descriptor([&](int fd, int folder, const char* name) {
             std::array<char, 32> target{};
-            if (fd != static_cast<std::uint64_t>(folder))
-                os::sys(SYS_readlinkat, folder, name.data(), target.data(), target.size() - 1);
-            found.note(static_cast<int>(fd), target.data());
+            os::sys(SYS_readlinkat, folder, name, target.data(), target.size() - 1);
+            found.note(fd, target.data());
             return true;
         });
     } catch (const std::bad_alloc&) {
         found.sockets.clear();
     }
-    os::sys(SYS_close, folder);
     return found;
 }
 

@@ -138,9 +138,8 @@ OtherEndProbe::~OtherEndProbe() {
 // The filter passes only a lone answer with the socket's cookie. A listing has a flag set, and
 // several sockets in one datagram.
 long OtherEndProbe::make_one_to_lend(int socket) {
-    constexpr int so_cookie = 57;  // older headers lack it
     constexpr std::uint32_t cookie_at = sizeof(nlmsghdr) + offsetof(inet_diag_msg, id.idiag_cookie);
-    const auto cookie = tcp::option<std::uint64_t>(socket, SOL_SOCKET, so_cookie);
+    const auto cookie = tcp::option<std::uint64_t>(socket, SOL_SOCKET, SO_COOKIE);
     const auto type_and_flags =
         std::bit_cast<std::uint32_t>(std::array<std::uint16_t, 2>{SOCK_DIAG_BY_FAMILY, 0});
     constexpr std::uint16_t load = BPF_LD | BPF_W | BPF_ABS;

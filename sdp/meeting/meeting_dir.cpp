@@ -147,10 +147,9 @@ Name server_name(const tcp::Address& client, std::uint32_t stamp) {
 }
 
 Name ticket_name(int socket) {
-    constexpr int so_cookie = 57;  // older headers lack it
     Name name{};
     fmt::format_to_n(name.data(), name.size() - 1, "{}ticket-{:x}", entry_prefix,
-                     tcp::option<std::uint64_t>(socket, SOL_SOCKET, so_cookie));
+                     tcp::option<std::uint64_t>(socket, SOL_SOCKET, SO_COOKIE));
     return name;
 }
 

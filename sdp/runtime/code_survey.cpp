@@ -1,17 +1,16 @@
 // The code is read from its files: reading it in place would make all of it resident.
 #include "sdp/runtime/code_survey.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
 #include <cinttypes>
 #include <cstdio>
-#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "os/lock.h"
+#include "os/opened_file.h"
 #include "os/side_stack.h"
 #include "sdp/runtime/fork.h"
 #include "sdp/runtime/process_state.h"
@@ -69,25 +68,6 @@ SDP_FORK_PART(
         loads = Loads{};
     });
 
-class File {
-public:
-    explicit File(const char* path)
-        : fd_{static_cast<int>(os::sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC))} {}
-    File(const File&) = delete;
-    File& operator=(const File&) = delete;
-    ~File() {
-        if (fd_ >= 0) os::sys(SYS_close, fd_);
-    }
-
-    [[nodiscard]] int fd() const { return fd_; }
-    [[nodiscard]] bool may_open_later() const {
-        return fd_ == -EMFILE || fd_ == -ENFILE || fd_ == -ENOMEM;
-    }
-
-private:
-    const int fd_;
-};
-
 // A shared liburing's calls are seen, and the others are large and make none.
 bool is_known(const Text& text) {
     constexpr std::array<std::string_view, 6> known{"liburing.so", "ld-linux",     "libc.so",
@@ -124,7 +104,7 @@ void list_texts(std::uint32_t current) {
     const bool settled =
         Loads::step_of(began) >= recent.over_at || recent.thread == Loads::caller();
     if (began < progress->next_listing || (progress->listed_state == current && !settled)) return;
-    const File maps{"/proc/self/maps"};
+    const os::OpenedFile maps{"/proc/self/maps"};
     if (maps.may_open_later()) return;
     std::vector<char>& buffer = progress->buffer;
     std::vector<Text> texts;
@@ -148,16 +128,16 @@ void list_texts(std::uint32_t current) {
 
 // Returns how much it has read.
 std::size_t read_piece(Text& text) {
-    std::optional<File> file{std::in_place, text.path.c_str()};
+    std::optional<os::OpenedFile> file{std::in_place, text.path.c_str()};
     // As when it was deleted after its loading.
-    const bool in_place = file->fd() < 0;
+    const bool in_place = !*file;
     if (in_place) file.emplace("/proc/self/mem");
     if (file->may_open_later()) return 0;
     const std::size_t size = std::min<std::uint64_t>(piece_size, text.size - text.done);
     text.calls |=
         ring_code::calls_in(file->fd(), (in_place ? text.address : text.offset) + text.done,
                             std::span{progress->buffer}.first(size + ring_code::overlap));
-    text.done = file->fd() >= 0 ? text.done + size : text.size;
+    text.done = *file ? text.done + size : text.size;
     if (text.calls == ring_code::both) state |= 1U;
     return size;
 }

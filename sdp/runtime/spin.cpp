@@ -18,11 +18,14 @@ constexpr Duration spin_between_yields = std::chrono::microseconds{4};
 struct SpinStyle {
     int stretch;  // of the setting
     Duration before_first_yield;
+    bool wastes_cheaply;
 };
-constexpr SpinStyle plain_style{1, spin_between_yields};
+constexpr SpinStyle plain_style{1, spin_between_yields, false};
 // Such a scheduler's own threads take a yield every few microseconds, which would pass for a crowd.
 // And a sleep costs about four wake-ups there, since those threads go to sleep as well.
-constexpr SpinStyle scheduler_style{4, std::chrono::hours{1}};
+constexpr SpinStyle scheduler_style{4, std::chrono::hours{1}, false};
+// With several processors, one sleep also lets them go idle, which makes the next spins fail too.
+constexpr SpinStyle spread_scheduler_style{4, std::chrono::hours{1}, true};
 constinit std::atomic<const SpinStyle*> spin_style{&plain_style};
 
 constinit std::array<YieldAccount, 256> accounts;
@@ -60,7 +63,11 @@ Yielded give_way(bool again) {
 
 }  // namespace
 
-void spin_beside_own_scheduler() { spin_style = &scheduler_style; }
+void spin_beside_own_scheduler() {
+    cpu_set_t allowed{};
+    os::sys(SYS_sched_getaffinity, 0, sizeof allowed, &allowed);
+    spin_style = CPU_COUNT(&allowed) == 1 ? &scheduler_style : &spread_scheduler_style;
+}
 
 bool WaitHabit::yield_at_once() {
     return spins.rests() && (crowded = give_way(true) == Yielded::to_another);
@@ -85,13 +92,13 @@ void Spin::begin(WaitHabit& habit, Duration longest) {
 
 void Spin::check_time() {
     const Instant now = os::now();
+    const SpinStyle& style = *spin_style.load(std::memory_order_relaxed);
     if (until_ == never) {
-        const SpinStyle& style = *spin_style.load(std::memory_order_relaxed);
         until_ = now + spin_allowance(style.stretch * longest_, *os::cpu_quota, now);
         next_yield_ = now + style.before_first_yield;
     }
     if (now >= until_) {
-        habit_->spins.wasted();
+        habit_->spins.wasted(style.wastes_cheaply);
         state_ = State::over;
     } else if (now >= next_yield_) {
         next_yield_ = now + 3 * spin_between_yields;

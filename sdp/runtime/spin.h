@@ -29,8 +29,9 @@ public:
             ++score_;
         }
     }
-    void wasted() {
-        score_ = std::max(score_ - penalty, 0);
+    // `cheaply`: it cost no more than a good one saves.
+    void wasted(bool cheaply = false) {
+        score_ = std::max(score_ - (cheaply ? 1 : penalty), 0);
         if (score_ > 0) return;
         rest_ = next_rest_;
         next_rest_ = std::min(next_rest_ * 2, longest_rest);

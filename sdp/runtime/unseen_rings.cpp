@@ -31,7 +31,7 @@ SDP_FORK_PART(
         next_search = Instant{};
     });
 
-bool is_unseen_ring(long folder, const char* name, std::uint64_t fd) {
+bool is_unseen_ring(int fd, int folder, const char* name) {
     constexpr std::string_view ring = "anon_inode:[io_uring]";
     std::array<char, ring.size()> target{};
     const auto is_ring = [&] {
@@ -46,14 +46,10 @@ bool is_unseen_ring(long folder, const char* name, std::uint64_t fd) {
 
 void walk() {
     const Instant began = os::now();
-    const long folder = sys(SYS_openat, AT_FDCWD, "/proc/self/fd", O_DIRECTORY | O_CLOEXEC);
-    if (folder >= 0) {
-        os::each_numbered_entry<1024>(folder, [folder](std::uint64_t fd, std::string_view name) {
-            if (is_unseen_ring(folder, name.data(), fd)) found = true;
-            return !found;
-        });
-        sys(SYS_close, folder);
-    }
+    os::each_descriptor([](int fd, int folder, const char* name) {
+        if (is_unseen_ring(fd, folder, name)) found = true;
+        return !found;
+    });
     const Duration length = os::now() - began;
     last_length = length;
     next_search = began + length * rest_per_search;
