@@ -14,7 +14,7 @@ namespace sdp {
 // Any thread or relative may use it at any time, and a race only blurs it. Zeroes are a blank one.
 class Experience {
 public:
-    // A connection that gets this far offloads, whatever was learnt.
+    // A connection that gets this far offloads, unless a witness has proved dear.
     static constexpr std::uint32_t long_life = 256;
     // When an end that follows first looks for a meeting.
     static constexpr std::uint32_t first_look = 32;
@@ -61,8 +61,18 @@ public:
         Word& slot = lives_[count(told_) % lives_.size()];
         if (get(slot) == life) return;
         put(slot, life);
-        put(if_kept_, best_start(price_if_kept));
-        put(if_new_, best_start(price_if_new));
+        choose_starts();
+    }
+
+    // How many sends passed a witness; 0 if the proof needed none.
+    void note_proof(std::uint32_t sends, bool finished) {
+        const std::uint32_t before = get(witnessed_sends_);
+        const std::uint32_t now = !finished ? std::max({before, sends, fewest_witnessed_sends})
+                                  : before == 0 || sends == 0 ? sends
+                                                              : (3 * before + sends) / 4;
+        if (now == before) return;
+        put(witnessed_sends_, now);
+        choose_starts();
     }
 
     void note_answer(Answer answer, Reason if_none = Reason::no_peer) {
@@ -78,7 +88,7 @@ public:
 
     void forget() {
         for (Word& life : lives_) put(life, 0);
-        for (Word* word : {&told_, &silences_, &new_segments_}) put(*word, 0);
+        for (Word* word : {&told_, &silences_, &new_segments_, &witnessed_sends_}) put(*word, 0);
     }
 
 private:
@@ -88,6 +98,9 @@ private:
     // come with a new process, which must start its runtime.
     static constexpr int price_if_kept = 44;
     static constexpr int price_if_new = 240;
+    // A witness adds this for each send, and as much again for those beyond the fewest: they are
+    // needed where the ends share a processor, and there an offload saves less.
+    static constexpr std::uint32_t price_per_witnessed_send = 6, fewest_witnessed_sends = 20;
     // The first bytes through a segment fault its pages in, up to a window of them.
     static constexpr std::uint64_t most_fresh_bytes = 3584 << 10;
     static constexpr std::uint64_t fresh_bytes_per_call = 16 << 10;
@@ -107,11 +120,21 @@ private:
         return word.fetch_add(1, std::memory_order_relaxed) + 1;
     }
 
+    void choose_starts() {
+        const std::uint32_t sends = get(witnessed_sends_);
+        const auto for_witness = static_cast<int>(
+            price_per_witnessed_send * (2 * sends - std::min(sends, fewest_witnessed_sends)));
+        const int latest = sends > 0 ? longest_life : long_life;
+        put(if_kept_, best_start(price_if_kept + for_witness, latest));
+        put(if_new_, best_start(price_if_new + for_witness, latest));
+    }
+
     // The start that would have gained most over the remembered connections.
-    [[nodiscard]] std::uint32_t best_start(int price) const {
-        int best = long_life;
+    [[nodiscard]] std::uint32_t best_start(int price, int latest) const {
+        int best = latest;
         int best_gain = INT32_MIN;
-        for (const int start : {256, 128, 64, 32, 16, 8, 4, 1}) {
+        for (const int start : {1024, 512, 256, 128, 64, 32, 16, 8, 4, 1}) {
+            if (start > latest) continue;
             // One that outlives them all is probably long.
             int gain = (static_cast<int>(longest_life) - start) / 16;
             for (const Word& word : lives_) {
@@ -119,7 +142,7 @@ private:
                 const auto life = static_cast<int>(both & 0xFFFFU);
                 const int cost = price + static_cast<int>(both >> burden_shift);
                 // The next may live a little longer than one that only just escaped.
-                const bool close = 2 * life > start && start < static_cast<int>(long_life);
+                const bool close = 2 * life > start && start < latest;
                 gain += life >= start ? life - start - cost : close ? -cost / 4 : 0;
             }
             if (gain <= best_gain) continue;
@@ -134,6 +157,7 @@ private:
     // How many meetings in a row ended that way.
     Word silences_{0}, new_segments_{0};
     Word last_silence_{0};
+    Word witnessed_sends_{0};
     Word cautions_{0};
     std::array<Word, 32> lives_{};
 };

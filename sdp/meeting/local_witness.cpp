@@ -4,6 +4,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <sys/resource.h>
 
 #include <bit>
@@ -58,13 +59,15 @@ long LocalWitness::send_at_random_time(int fd, tcp::Outflow own, const IoCursor&
         tcp::push(fd);
     }
     const bool level_after = look(fd, probe, own);
-    round_time_ = std::min(os::now() - began, longest_hold);
+    // Else a relay or a twin could have run in between, however slow it is.
+    const bool undisturbed = preemptions() == preempted;
+    // Another thread's turn would make every later hold far longer than a round that counts.
+    if (undisturbed) round_time_ = std::min(os::now() - began, longest_hold);
     ++rounds_;
     if (!level_before || own.transmitted == before) return sent;
     if (!level_after) {
         witness_.start_anew();
-    } else if (coin && preemptions() == preempted) {
-        // Else a relay or a twin could have run in between, however slow it is.
+    } else if (coin && undisturbed) {
         witness_.credit(1);
     }
     return sent;
@@ -98,8 +101,21 @@ std::size_t LocalWitness::send_random_segments(int fd, const tcp::Outflow& own, 
     return count;
 }
 
+bool LocalWitness::leaves_it_to_candidate(int fd) {
+    // On one processor, an end that alone does such work is preempted in nearly every round.
+    if (turns_to_leave_ == 0 ||
+        tcp::option<int>(fd, SOL_SOCKET, SO_INCOMING_CPU) == ::sched_getcpu())
+        return false;
+    const std::uint64_t received = tcp::bytes_received(fd).value_or(0);
+    if (std::exchange(received_, received) == received) return false;
+    --turns_to_leave_;
+    return true;
+}
+
 long LocalWitness::send(int fd, const IoCursor& bytes, std::size_t most, int flags) {
     most = std::min(most, bytes.remaining());
+    ++sends_;
+    if (leaves_it_to_candidate(fd)) return tcp::send(fd, bytes, most, flags);
     std::optional<tcp::Outflow> own = tcp::outflow(fd, we_connected_);
     if (!own) return tcp::send(fd, bytes, most, flags);
     const std::uint64_t unsent = own->written - own->transmitted;

@@ -35,14 +35,18 @@ std::variant<LocalWitness, RemoteWitness> witness_for(Path& met, bool accepted) 
 
 }  // namespace
 
-PeerProof::PeerProof(int fd, transfer::Endpoint& endpoint, Path& met, bool accepted, Syn& syn)
+PeerProof::PeerProof(int fd, transfer::Endpoint& endpoint, Path& met, bool accepted, Syn& syn,
+                     Experience* experience)
     : endpoint_{endpoint},
       syn_{syn},
       path_{met},
+      experience_{experience},
       accepted_{accepted},
       // Whoever may listen on the address that we dialled could have had our bytes anyway.
       trusted_{met.trusted || (!accepted && !met.indirect)},
       witness_{witness_for(met, accepted)} {
+    if (auto* local = std::get_if<LocalWitness>(&witness_); local && accepted && trusted_)
+        local->let_candidate_lead();
     Body claim{.code = accepted ? claims_accepted : std::uint8_t{0}};
     if (const std::optional<StampRange> range = accepted ? std::nullopt : syn.sent_stamp(fd)) {
         claim = {.code = claims_stamp,
@@ -50,6 +54,15 @@ PeerProof::PeerProof(int fd, transfer::Endpoint& endpoint, Path& met, bool accep
                  .offset = std::uint64_t{range->age} << 32U | range->span};
     }
     endpoint.give_evidence(Mid::claim, claim);
+}
+
+PeerProof::~PeerProof() {
+    const auto* local = std::get_if<LocalWitness>(&witness_);
+    // An indirect meeting always has a witness, and is priced with it.
+    if (experience_ == nullptr || local == nullptr || path_.indirect) return;
+    if (stage_ == Stage::proven || local->sends() > 0)
+        experience_->note_proof(std::min(local->sends(), Experience::long_life),
+                                stage_ == Stage::proven);
 }
 
 PeerProof::Verdict PeerProof::judge_syn(int fd, const Body& claim) {

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "sdp/kernel/syn.h"
+#include "sdp/meeting/experience.h"
 #include "sdp/meeting/local_witness.h"
 #include "sdp/meeting/path.h"
 #include "sdp/meeting/remote_witness.h"
@@ -14,8 +15,12 @@ namespace sdp {
 
 class PeerProof {
 public:
-    // It tells the candidate what we know.
-    PeerProof(int fd, transfer::Endpoint& endpoint, Path& met, bool accepted, Syn& syn);
+    // It tells the candidate what we know, and in the end `experience`, if any, what it has cost.
+    PeerProof(int fd, transfer::Endpoint& endpoint, Path& met, bool accepted, Syn& syn,
+              Experience* experience);
+    PeerProof(const PeerProof&) = delete;
+    PeerProof& operator=(const PeerProof&) = delete;
+    ~PeerProof();
 
     // Takes in the candidate's evidence and the witness's, and answers.
     void advance(int fd);
@@ -58,6 +63,7 @@ private:
     transfer::Endpoint& endpoint_;
     Syn& syn_;
     const Path& path_;
+    Experience* const experience_;
     const bool accepted_;
     const bool trusted_;
     const Instant began_ = os::now();

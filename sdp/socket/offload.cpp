@@ -35,8 +35,9 @@ Offload::Offload(Connection& connection, std::unique_ptr<Path> met)
               .if_channel_fails = path->if_channel_fails}},
       counters{connection.account.record()},
       connection_{connection},
-      proof_{new (std::nothrow) PeerProof{connection.fd(), stream.endpoint(), *path,
-                                          connection.accepted(), connection.syn}} {
+      proof_{new (std::nothrow)
+                 PeerProof{connection.fd(), stream.endpoint(), *path, connection.accepted(),
+                           connection.syn, connection.experience}} {
     send_room::learn_limit();
     connection.watchers.attach(path.get());
     socket.watch(stream.events_to_watch());

@@ -19,6 +19,9 @@ public:
         double cost = 0;  // in calls on TCP
     };
 
+    // So many of each end's sends pass a witness before a connection offloads.
+    explicit Workload(std::uint32_t witnessed_sends = 0) : witnessed_sends_{witnessed_sends} {}
+
     // Each end makes `calls` calls, which move `bytes_per_call` each.
     Outcome connect(Client client, std::uint64_t calls, std::uint64_t bytes_per_call = 64) {
         Experience blank;
@@ -37,13 +40,17 @@ public:
         outcome.offloaded = ends[0].meets && ends[1].meets;
 
         const std::uint64_t left = calls - outcome.calls_on_tcp;
+        const auto witnessed =
+            static_cast<std::uint32_t>(std::min<std::uint64_t>(witnessed_sends_, left / 2));
         auto answer = Experience::Answer::none;
         if (outcome.offloaded) {
             const bool kept = client == Client::lasting && std::exchange(has_segment_, true);
             answer =
                 kept ? Experience::Answer::in_kept_segment : Experience::Answer::in_new_segment;
-            outcome.cost +=
-                (kept ? kept_offload : new_offload) + offloaded_call * static_cast<double>(left);
+            outcome.cost += (kept ? kept_offload : new_offload) +
+                            offloaded_call * static_cast<double>(left) + witnessed_send * witnessed;
+            for (Experience* each : {client == Client::lasting ? &clients_ : &blank, &servers_})
+                each->note_proof(witnessed, witnessed == witnessed_sends_);
         }
         for (End& end : ends) {
             if (end.meets) end.schedule.tell_answer(answer);
@@ -63,7 +70,7 @@ public:
 private:
     // About as they are on one core, where an offload gains least.
     static constexpr double set_up = 9, offloaded_call = 0.3, look = 0.8, meeting = 2;
-    static constexpr double kept_offload = 24, new_offload = 140;
+    static constexpr double kept_offload = 24, new_offload = 140, witnessed_send = 7;
 
     struct End {
         Schedule schedule;
@@ -84,6 +91,7 @@ private:
         return cost + (end.meets ? meeting : 0);
     }
 
+    std::uint32_t witnessed_sends_;
     Experience clients_, servers_;
     bool has_segment_ = false;
 };

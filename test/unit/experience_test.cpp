@@ -23,6 +23,19 @@ TEST_CASE("connections of no length run noticeably slower than on TCP", "[experi
     }
 }
 
+TEST_CASE("nor do they where the proof needs a witness", "[experience]") {
+    constexpr std::uint32_t sends_on_one_core = 50;
+    for (std::uint64_t round_trips = 1; round_trips <= 500; round_trips += 1 + round_trips / 10) {
+        CAPTURE(round_trips);
+        Workload workload{sends_on_one_core};
+        workload.speed(Client::lasting, 2 * round_trips, 50);
+        CHECK(workload.speed(Client::lasting, 2 * round_trips, 200) >= 0.95);
+    }
+    Workload pool{sends_on_one_core};
+    pool.speed(Client::lasting, 100'000, 8);
+    CHECK(pool.connect(Client::lasting, 100'000).calls_on_tcp == 1);
+}
+
 TEST_CASE("the first connection offloads after 32 calls", "[experience]") {
     CHECK(Workload{}.connect(Client::lasting, 100).calls_on_tcp == 32);
 }
