@@ -173,7 +173,7 @@ constinit const std::array<Setting, setting_count> setting_table{
         row("offload_after", "LIBSDP_OFFLOAD_AFTER", "a whole number from 0 to 1000000000, or auto",
             "Reads and writes on a connection before it offloads; each 64 KiB counts as one "
             "more. 0 means at once. auto learns from earlier connections when that pays, and "
-            "waits for 256 at most.")),
+            "waits for 1024 at most.")),
     per_rule<&Settings::srcavail_threshold, SizeOrAuto>(
         row("srcavail_threshold", "LIBSDP_SRCAVAIL_THRESHOLD", size_or_auto,
             "The smallest send that may advertise its buffer for the peer to read.")),
