@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "os/lock.h"
@@ -126,24 +127,28 @@ void list_texts(std::uint32_t current) {
     progress->listed_all = settled;
 }
 
-// Returns how much it has read.
-std::size_t read_piece(Text& text) {
+// Returns how much it has read. It opens the file once, since on NFS that is a round trip.
+std::size_t read_text(Text& text, std::size_t wanted) {
     std::optional<os::OpenedFile> file{std::in_place, text.path.c_str()};
     // As when it was deleted after its loading.
     const bool in_place = !*file;
     if (in_place) file.emplace("/proc/self/mem");
     if (file->may_open_later()) return 0;
-    const std::size_t size = std::min<std::uint64_t>(piece_size, text.size - text.done);
-    text.calls |=
-        ring_code::calls_in(file->fd(), (in_place ? text.address : text.offset) + text.done,
-                            std::span{progress->buffer}.first(size + ring_code::overlap));
-    text.done = *file ? text.done + size : text.size;
+    if (!*file) return text.size - std::exchange(text.done, text.size);
+    const std::uint64_t before = text.done;
+    while (text.done < text.size && text.done - before < wanted) {
+        const std::size_t size = std::min<std::uint64_t>(piece_size, text.size - text.done);
+        text.calls |=
+            ring_code::calls_in(file->fd(), (in_place ? text.address : text.offset) + text.done,
+                                std::span{progress->buffer}.first(size + ring_code::overlap));
+        text.done += size;
+    }
     if (text.calls == ring_code::both) state |= 1U;
-    return size;
+    return text.done - before;
 }
 
 // The same; 0 if there is nothing more to do for now.
-std::size_t take_step() try {
+std::size_t take_step(std::size_t wanted) try {
     const std::unique_lock hold{survey_lock, std::try_to_lock};
     std::uint32_t current = state;
     if (!hold || current == 0 || found_ring_code() || process::filtered()) return 0;
@@ -151,7 +156,7 @@ std::size_t take_step() try {
     progress->buffer.resize(piece_size + ring_code::overlap);
     list_texts(current);
     for (Text& text : progress->texts) {
-        if (text.done < text.size) return read_piece(text);
+        if (text.done < text.size) return read_text(text, wanted);
     }
     if (progress->listed_state == current && progress->listed_all &&
         state.compare_exchange_strong(current, 0)) {
@@ -182,7 +187,7 @@ void read_on(std::size_t bytes) {
     if (all_is_harmless() || found_ring_code() || in_signal_handler()) return;
     os::on_side_stack([bytes] {
         for (std::size_t read = 0, step = 1; read < bytes && step > 0; read += step)
-            step = take_step();
+            step = take_step(bytes - read);
     });
 }
 

@@ -8,6 +8,7 @@
 #include "os/io_cursor.h"
 #include "sdp/runtime/code_survey.h"
 #include "sdp/socket/connection.h"
+#include "sdp/socket/lock_step.h"
 
 namespace sdp {
 
@@ -27,8 +28,9 @@ long receive_stream(Connection& connection, IoCursor bytes, int flags);
 // gave, a count or a negative errno; 0 if the bytes must go another way.
 template <class Read>
 long send_in_place(Connection& connection, std::size_t most, Read read) {
+    if (!code_survey::all_is_harmless()) lock_step::before_send(connection);
     Offload* offload = connection.offload.get();
-    if (offload == nullptr || !code_survey::all_is_harmless()) return 0;
+    if (offload == nullptr || code_survey::found_ring_code()) return 0;
     long got = 0;
     offload->attempt([&](stream::Stream& stream) {
         stream.send_filled(most, [&](Bytes room) {

@@ -35,6 +35,9 @@ def booted(request, lab_kernel):
 
 
 @pytest.fixture
-def hosts(booted):
+def hosts(booted, request):
+    if (booted.provider != PROVIDERS[0] and os.environ.get("SDP_LAB_BRIEFLY")
+            and request.node.get_closest_marker("above_the_fabric")):
+        pytest.skip("the first provider has run it; ./dev test test/lab runs it on each")
     yield booted
     booted.end_jobs()

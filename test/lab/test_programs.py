@@ -6,7 +6,7 @@ import pytest
 from lab.hosts import await_output, by_rdma, library, ports, shell
 from support.build import MODES, built
 
-pytestmark = pytest.mark.deadline(400)
+pytestmark = [pytest.mark.deadline(400), pytest.mark.above_the_fabric]
 MIB = 1 << 20
 
 

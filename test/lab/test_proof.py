@@ -13,7 +13,7 @@ from support import nat
 
 TRIES = int(os.environ.get("SDP_LAB_CLASHES", 1))
 EARLY_DEMUX = "/proc/sys/net/ipv4/ip_early_demux"
-pytestmark = pytest.mark.deadline(400 + 10 * TRIES)
+pytestmark = [pytest.mark.deadline(400 + 10 * TRIES), pytest.mark.above_the_fabric]
 
 
 @pytest.fixture

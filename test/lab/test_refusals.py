@@ -19,6 +19,7 @@ def stays_on_tcp(hosts, server_reason, client_reason, **options):
         assert not end["record"]["was_offloaded"] and "ending" not in end
 
 
+@pytest.mark.above_the_fabric
 def test_remote_peer(hosts):
     stays_on_tcp(hosts, "remote_peer", "no_peer", server_env=library(fabric="shm"))
 
@@ -30,6 +31,7 @@ def test_no_rdma_for_an_address_on_no_device(hosts):
     stays_on_tcp(hosts, "no_rdma", "no_rdma", address="198.51.100.1")
 
 
+@pytest.mark.above_the_fabric
 def test_no_key_if_it_is_missing_or_open_to_others(hosts):
     shell(hosts.client, "install -m 644 ~/.config/libsdp.key /tmp/open.key")
     stays_on_tcp(hosts, "no_key", "no_key", server_env=library(key_file="/missing"),
@@ -47,6 +49,7 @@ def test_trusting_the_fabric_does_not_get_past_an_end_that_wants_the_key(hosts, 
                  **{impostor: library(key_file="/missing", trust_fabric="yes")})
 
 
+@pytest.mark.above_the_fabric
 def test_code_that_could_make_an_unseen_ring_stays_on_tcp(hosts):
     env = library()
     plugin = build_own_ring(hosts.server.shared)
@@ -54,6 +57,7 @@ def test_code_that_could_make_an_unseen_ring_stays_on_tcp(hosts):
     stays_on_tcp(hosts, "unsupported_call", "any", server_env=env)
 
 
+@pytest.mark.above_the_fabric
 def test_an_unseen_ring_is_not_given_a_hand_backs_mark_to_read(hosts):
     server, client = hosts.converse("until receive:1000 unseen_ring receive report",
                                     "until send:1000 receive")
@@ -61,6 +65,7 @@ def test_an_unseen_ring_is_not_given_a_hand_backs_mark_to_read(hosts):
     assert server["record"]["reason"] == "unsupported_call"
 
 
+@pytest.mark.above_the_fabric
 def test_no_peer_if_the_other_end_runs_without_the_library(hosts):
     server, _ = hosts.converse(f"until:no_peer receive:{MIB} report send:1",
                                f"plain send:{MIB} receive:1", client_env={})

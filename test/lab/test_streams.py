@@ -25,6 +25,7 @@ def test_a_forced_mode_carries_the_bytes(hosts, mode):
     assert client["record"]["registrations"] <= 10 or mode != "bcopy"
 
 
+@pytest.mark.above_the_fabric
 def test_default_settings_offload_a_busy_connection_over_ipv6(hosts):
     env = library()
     del env["LIBSDP_OFFLOAD_AFTER"]
@@ -35,6 +36,7 @@ def test_default_settings_offload_a_busy_connection_over_ipv6(hosts):
     assert by_rdma(server["record"]["received"]) >= MIB
 
 
+@pytest.mark.above_the_fabric
 def test_small_sends_are_rarely_signalled(hosts):
     _, client = hosts.converse("until receive:320000 send:1 receive",
                                "until send:320000:32 receive:1 report")
@@ -75,6 +77,7 @@ def test_bytes_unread_at_the_senders_exit_are_replayed(hosts):
     assert (facts(server)["ending"], facts(server)["total"]) == ("eof", 60000)
 
 
+@pytest.mark.above_the_fabric
 def test_exec_hands_the_rest_to_a_program_without_the_library(hosts):
     server, _ = hosts.converse(f"until receive:5000 report compare:{3 * MIB}",
                                f"until send:{3 * MIB}:30000 shutdown receive")
@@ -90,6 +93,7 @@ def test_a_child_takes_over_and_offloads_again(hosts):
     assert by_rdma(server["child"]["received"]) >= MIB
 
 
+@pytest.mark.above_the_fabric
 def test_a_change_of_user_hands_back(hosts):
     server, client = hosts.converse(
         f"until receive:5000 drop_privileges receive:{MIB - 5000} send:{MIB} report receive",
@@ -111,12 +115,14 @@ def test_closing_in_the_middle_of_a_meeting_resets_nothing(hosts):
     assert {"meeting", "proof"} <= set(server["stages"]), server["stages"]
 
 
+@pytest.mark.above_the_fabric
 def test_closing_on_unread_bytes_resets(hosts):
     _, client = hosts.converse("until receive:1 readable close", "until send:1000 receive")
     assert client["ending"] == "reset"
 
 
 @pytest.mark.deadline(100 + 30 * CROWD)
+@pytest.mark.above_the_fabric
 def test_many_connections_that_send_at_once(hosts):
     # With one processor for all, the accepting end gets about a quarter of it.
     one_cpu = "taskset -c 0"

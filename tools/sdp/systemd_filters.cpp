@@ -21,9 +21,9 @@ constexpr std::string_view librarys_calls =
     "getuid ioctl listen lseek madvise memfd_create mkdirat mmap mprotect mremap munlock munmap "
     "nanosleep newfstatat openat pidfd_open pipe2 ppoll prctl pread64 preadv2 prlimit64 "
     "process_vm_readv process_vm_writev read readlinkat recvfrom recvmmsg recvmsg rt_sigaction "
-    "rt_sigpending rt_sigprocmask rt_sigtimedwait rt_tgsigqueueinfo sched_getscheduler "
-    "sched_yield sendmsg sendto setsockopt shutdown sigaltstack socket sysinfo tee tgkill "
-    "timerfd_create timerfd_settime uname unlinkat vmsplice write";
+    "rt_sigpending rt_sigprocmask rt_sigtimedwait rt_tgsigqueueinfo sched_getaffinity "
+    "sched_getscheduler sched_yield sendmsg sendto setsockopt shutdown sigaltstack socket sysinfo "
+    "tee tgkill timerfd_create timerfd_settime uname unlinkat vmsplice write";
 
 using CallGroups = std::map<std::string, std::vector<std::string>>;
 
