@@ -32,17 +32,16 @@ Threads threads_of(long folder, const char* task_path) {
 
 // The kernel does not tell its own count. This stops once it is past `most`.
 std::uint64_t count_threads_of(long user, std::uint64_t most) {
-    const long folder = sys(SYS_openat, AT_FDCWD, "/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0) return UINT64_MAX;
+    const OpenedFile folder{"/proc"};
+    if (!folder) return UINT64_MAX;
     std::uint64_t total = 0;
-    each_numbered_entry<4096>(folder, [&](std::uint64_t /*pid*/, std::string_view name) {
+    each_numbered_entry<4096>(folder.fd(), [&](std::uint64_t /*pid*/, std::string_view name) {
         std::array<char, 32> path{};
         std::string_view{"/task"}.copy(&path[name.copy(path.data(), 20)], 5);
-        const Threads threads = threads_of(folder, path.data());
+        const Threads threads = threads_of(folder.fd(), path.data());
         if (threads.user == user) total += threads.count;
         return total <= most;
     });
-    sys(SYS_close, folder);
     return total;
 }
 

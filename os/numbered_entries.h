@@ -25,11 +25,11 @@ void each_numbered_entry(long folder, Visit visit) {
 
 // Calls `visit` with each of the process's descriptors, and with a folder and a name that lead to
 // its link, until it gives false. False if they cannot be listed.
-template <class Visit>
+template <std::size_t buffer_size, class Visit>
 bool each_descriptor(Visit visit) {
     const OpenedFile folder{"/proc/self/fd"};
     if (!folder) return false;
-    each_numbered_entry<512>(folder.fd(), [&](std::uint64_t number, std::string_view name) {
+    each_numbered_entry<buffer_size>(folder.fd(), [&](std::uint64_t number, std::string_view name) {
         const auto fd = static_cast<int>(number);
         return fd == folder.fd() || visit(fd, folder.fd(), name.data());
     });

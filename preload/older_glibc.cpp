@@ -32,7 +32,7 @@ int wait_in_epoll(long a, long b, long c, long d, long e) {
 
 void close_each_from(int first) {
     if (os::sys(SYS_close_range, first, ~0U, 0) == 0) return;
-    const bool listed = os::each_descriptor([=](int fd, int /*folder*/, const char* /*name*/) {
+    const bool listed = os::each_descriptor<512>([=](int fd, int /*folder*/, const char* /*name*/) {
         if (fd >= first) os::sys(SYS_close, fd);
         return true;
     });

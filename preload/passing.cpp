@@ -76,7 +76,7 @@ Inheritance list_inheritance() {
     Inheritance found;
     try {
         const Guard guard;
-        os::each_descriptor([&](int fd, int folder, const char* name) {
+        os::each_descriptor<1024>([&](int fd, int folder, const char* name) {
             std::array<char, 32> target{};
             os::sys(SYS_readlinkat, folder, name, target.data(), target.size() - 1);
             found.note(fd, target.data());

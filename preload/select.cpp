@@ -122,15 +122,14 @@ void extend_table(std::uint64_t fd) {
     if (os::sys(SYS_fcntl, count - 1, F_GETFD) >= 0 && !os::OwnFd::is_ours(count - 1))
         extend_table(static_cast<unsigned>(count - 1));
     if (count <= table_extent) return true;
-    const long folder = os::sys(SYS_openat, AT_FDCWD, "/proc/thread-self/fd", O_RDONLY | O_CLOEXEC);
-    if (folder < 0) return false;
+    const os::OpenedFile folder{"/proc/thread-self/fd"};
+    if (!folder) return false;
     // A descriptor's entry is at its number, behind "." and "..".
-    os::sys(SYS_lseek, folder, table_extent + 2L, SEEK_SET);
-    os::each_numbered_entry<512>(folder, [](std::uint64_t fd, std::string_view /*name*/) {
+    os::sys(SYS_lseek, folder.fd(), table_extent + 2L, SEEK_SET);
+    os::each_numbered_entry<512>(folder.fd(), [](std::uint64_t fd, std::string_view /*name*/) {
         if (!os::OwnFd::is_ours(static_cast<int>(fd))) extend_table(fd);
         return true;
     });
-    os::sys(SYS_close, folder);
     return true;
 }
 

@@ -12,23 +12,22 @@
 #include <string_view>
 
 #include "fabric/verbs/library.h"
-#include "os/syscall.h"
+#include "os/opened_file.h"
 
 namespace sdp::fabric::verbs {
 namespace {
 
 // The kernel fills each read with whole lines.
 bool table_has(const char* path, std::string_view wanted) {
-    const long fd = os::sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return false;
+    const os::OpenedFile table{path};
+    if (!table) return false;
     std::array<char, 4096> lines{};
     bool found = false;
     for (long size = 1; size > 0 && !found;) {
-        size = os::sys(SYS_read, fd, lines.data(), lines.size());
+        size = os::sys(SYS_read, table.fd(), lines.data(), lines.size());
         const std::string_view text{lines.data(), static_cast<std::size_t>(std::max(size, 0L))};
         found = text.find(wanted) != std::string_view::npos;
     }
-    os::sys(SYS_close, fd);
     return found;
 }
 

@@ -50,11 +50,10 @@ bool is_spent_in_kernel(int epoll_fd, int fd) {
     if (os::signal_in_hand != 0) return false;
     std::array<char, 32> path{"/proc/self/fdinfo/"};
     std::to_chars(&path[18], &path[31], epoll_fd);
-    const long file = os::sys(SYS_openat, AT_FDCWD, path.data(), O_RDONLY | O_CLOEXEC);
-    if (file < 0) return false;
+    const os::OpenedFile file{path.data()};
+    if (!file) return false;
     bool spent = false;
-    os::on_side_stack([&] { spent = lists_as_spent(file, static_cast<std::uint32_t>(fd)); });
-    os::sys(SYS_close, file);
+    os::on_side_stack([&] { spent = lists_as_spent(file.fd(), static_cast<std::uint32_t>(fd)); });
     return spent;
 }
 

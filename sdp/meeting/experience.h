@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "sdp/meeting/witness.h"
 #include "sdp/stats/reason.h"
 
 namespace sdp {
@@ -100,7 +101,8 @@ private:
     static constexpr int price_if_new = 240;
     // A witness adds this for each send, and as much again for those beyond the fewest: they are
     // needed where the ends share a processor, and there an offload saves less.
-    static constexpr std::uint32_t price_per_witnessed_send = 6, fewest_witnessed_sends = 20;
+    static constexpr std::uint32_t price_per_witnessed_send = 6;
+    static constexpr std::uint32_t fewest_witnessed_sends = Witness::bits_needed;
     // The first bytes through a segment fault its pages in, up to a window of them.
     static constexpr std::uint64_t most_fresh_bytes = 3584 << 10;
     static constexpr std::uint64_t fresh_bytes_per_call = 16 << 10;

@@ -46,7 +46,7 @@ bool is_unseen_ring(int fd, int folder, const char* name) {
 
 void walk() {
     const Instant began = os::now();
-    os::each_descriptor([](int fd, int folder, const char* name) {
+    os::each_descriptor<1024>([](int fd, int folder, const char* name) {
         if (is_unseen_ring(fd, folder, name)) found = true;
         return !found;
     });

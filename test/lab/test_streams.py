@@ -36,7 +36,6 @@ def test_default_settings_offload_a_busy_connection_over_ipv6(hosts):
     assert by_rdma(server["record"]["received"]) >= MIB
 
 
-@pytest.mark.above_the_fabric
 def test_small_sends_are_rarely_signalled(hosts):
     _, client = hosts.converse("until receive:320000 send:1 receive",
                                "until send:320000:32 receive:1 report")
